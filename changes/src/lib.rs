@@ -1,0 +1,1 @@
+//! Scan, save, diff and revert a directory tree.

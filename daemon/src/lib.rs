@@ -1,0 +1,1 @@
+//! Admits tasks, owns the database and supervises runners.

@@ -1,0 +1,1 @@
+//! The LaunchAgent and its systemd twin.

@@ -1,0 +1,1 @@
+//! Wire types, the socket client and the layout of the config directory.

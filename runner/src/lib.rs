@@ -1,0 +1,1 @@
+//! Carries one task: guard, subagent, gateway, check and capture.

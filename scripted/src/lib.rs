@@ -1,0 +1,1 @@
+//! A scripted Responses server for tests, the benchmark and the self-check.
