@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::Gate;
 
-/// Asks for more than Codex allows, so that a command gets the longest wait there is.
+/// More than Codex allows, so that a command gets the longest wait there is.
 const SHELL_YIELD_MS: u64 = 3_600_000;
 
 /// One reply. Build it with a constructor, then adjust it with the modifiers.
@@ -75,7 +75,7 @@ impl Step {
         Self::item(Item::Message { delta: text.into(), count, pause })
     }
 
-    /// Runs a shell command and waits for its end, as long as Codex allows.
+    /// Runs a shell command to its end. Codex waits 30 s at most, then leaves it running and goes on.
     pub fn shell(cmd: impl Into<String>) -> Self {
         Self::shell_with(cmd, Value::Null)
     }
