@@ -1,1 +1,5 @@
-fn main() {}
+//! `deepseek-subagent-mcp`: the MCP server.
+
+fn main() -> std::process::ExitCode {
+    shim::main()
+}

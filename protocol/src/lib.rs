@@ -1,1 +1,25 @@
-//! Wire types, the socket client and the layout of the config directory.
+//! What the shim, the CLI and the daemon agree on: wire types, the socket client and the layout of
+//! the config directory.
+
+pub mod calls;
+mod client;
+mod error;
+mod layout;
+pub mod platform;
+mod task;
+
+pub use client::{Client, Connection};
+pub use error::{Context, Error, ErrorCode, Result};
+pub use layout::{CONFIG_DIR_VAR, ConfigDir, create_private_dir, sibling_cli, user_temp_dir};
+pub use task::*;
+
+/// The release of this build. A daemon hands over to a client of a later one.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The snake_case name under which a unit enum variant travels and is stored.
+pub fn wire_name(value: &impl serde::Serialize) -> String {
+    match serde_json::to_value(value) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,336 @@
+//! The daemon's calls: `POST /v1/NAME` with a [`Request`], answered by a [`Reply`] or an error.
+//!
+//! An old shim outlives an upgrade, so calls and fields are only ever added. Every call can safely
+//! be sent again. A `task_id` argument is an id, or a unique prefix or suffix of one.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::task::is_default;
+use crate::{Activity, Error, TaskId, TaskSummary, TaskView, Usage};
+
+/// The client's release.
+pub const VERSION_HEADER: &str = "x-client-version";
+
+/// The `deepseek-subagent` program installed with the client, which an older daemon hands over to.
+pub const PROGRAM_HEADER: &str = "x-client-program";
+
+/// The most bytes in one page of a diff or prompt for a planner.
+pub const MAX_PAGE_BYTES: u64 = 24_000;
+
+pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
+    const NAME: &'static str;
+    /// Whether the daemon needs the caller's environment and sandbox.
+    const NEEDS_CALLER: bool;
+    type Reply: Serialize + DeserializeOwned + Send;
+}
+
+macro_rules! calls {
+    ($($call:ty: $name:literal, $needs_caller:literal => $reply:ty;)*) => {$(
+        impl Call for $call {
+            const NAME: &'static str = $name;
+            const NEEDS_CALLER: bool = $needs_caller;
+            type Reply = $reply;
+        }
+    )*};
+}
+
+calls! {
+    Implement: "implement", true => TaskView;
+    Continue: "continue", true => TaskView;
+    GetResult: "result", false => TaskView;
+    Watch: "watch", false => Progress;
+    GetDiff: "diff", false => Page;
+    GetPrompt: "prompt", false => Page;
+    Cancel: "cancel", false => TaskView;
+    Revert: "revert", true => Reverted;
+    GetStatus: "status", true => Overview;
+    List: "list", false => Vec<TaskSummary>;
+    GetSpend: "spend", false => Vec<Spend>;
+    Collect: "collect", false => Collected;
+    Inspect: "inspect", true => Vec<Finding>;
+    Ping: "ping", false => DaemonInfo;
+    Shutdown: "shutdown", false => DaemonInfo;
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Request<C> {
+    pub call: C,
+    pub audience: Audience,
+    /// How much longer a call that waits may wait.
+    pub wait_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Caller>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Audience {
+    /// A model: long lists are cut, pages are small, and a short diff comes with the result.
+    Planner,
+    /// A terminal or a script: nothing is cut.
+    Person,
+}
+
+/// Who is asking. It holds secrets, so it is never stored or logged and has no `Debug`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Caller {
+    pub env: BTreeMap<String, String>,
+    /// Codex's `codex/sandbox-state-meta`, where the client sent it.
+    pub sandbox: Option<serde_json::Value>,
+}
+
+impl Caller {
+    pub fn from_process() -> Self {
+        let env = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        Self { env, sandbox: None }
+    }
+
+    /// The variable's value, unless it is unset or empty.
+    pub fn var(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply<T> {
+    pub value: T,
+    /// A diff or a prompt, raw.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl<T> From<T> for Reply<T> {
+    fn from(value: T) -> Self {
+        Self { value, text: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effort {
+    Low,
+    #[default]
+    High,
+    Max,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Implement {
+    #[serde(default)]
+    pub user_requested: bool,
+    pub request_id: String,
+    pub workspace_root: PathBuf,
+    pub task: String,
+    pub allowed_paths: Vec<String>,
+    pub context: Option<String>,
+    pub acceptance_criteria: Option<String>,
+    pub test_command: Option<Vec<String>>,
+    pub reasoning_effort: Option<Effort>,
+    pub timeout_seconds: Option<u64>,
+    pub model: Option<String>,
+    pub max_cost_usd: Option<f64>,
+    pub repair_rounds: Option<u8>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Continue {
+    #[serde(default)]
+    pub user_requested: bool,
+    pub request_id: String,
+    pub task_id: String,
+    pub feedback: String,
+    pub allowed_paths: Option<Vec<String>>,
+    pub test_command: Option<Vec<String>>,
+}
+
+/// Waits until the task ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetResult {
+    pub task_id: String,
+}
+
+/// Waits until the task has news past `seen`, a [`Progress::seen`] from an earlier reply or 0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Watch {
+    pub task_id: String,
+    pub seen: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub task: TaskView,
+    /// What happened since `seen`; only the latest few hundred are kept.
+    pub activities: Vec<Activity>,
+    /// How many files the subagent has patched so far.
+    pub files_edited: usize,
+    pub seen: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetDiff {
+    pub task_id: String,
+    pub path: Option<String>,
+    pub offset: Option<u64>,
+    pub limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetPrompt {
+    pub task_id: String,
+    pub offset: Option<u64>,
+    pub limit: Option<u64>,
+}
+
+/// The page's text is in [`Reply::text`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Page {
+    pub total_bytes: u64,
+    pub next_offset: Option<u64>,
+}
+
+/// Asks the task to stop, then waits a little until it has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    pub task_id: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Revert {
+    pub task_id: String,
+    pub paths: Option<Vec<String>>,
+    pub dry_run: Option<bool>,
+    pub reapply: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reverted {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restored: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GetStatus {
+    pub workspace_root: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overview {
+    /// A key and a usable Codex were found. It says nothing of the key's validity.
+    pub ready: bool,
+    /// Why it is not ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Error>,
+    pub key_source: Option<KeySource>,
+    pub codex: Option<CodexInfo>,
+    pub daemon: DaemonInfo,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub active_tasks: Vec<TaskSummary>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recent_tasks: Vec<TaskSummary>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeySource {
+    Environment,
+    File,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CodexInfo {
+    pub path: PathBuf,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DaemonInfo {
+    pub pid: u32,
+    pub version: String,
+    /// Run by launchd or systemd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: bool,
+}
+
+/// The latest tasks, newest first; with `workspace_root`, only those of exactly that directory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct List {
+    pub workspace_root: Option<PathBuf>,
+    pub limit: u32,
+}
+
+/// Spend over the last `days` UTC days, today included; newest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetSpend {
+    pub days: u32,
+}
+
+/// The tasks that started on one UTC day, in one project, with one model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spend {
+    pub day: String,
+    pub workspace_root: PathBuf,
+    pub model: String,
+    pub tasks: u64,
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub cost_usd: f64,
+}
+
+/// Applies the retention settings now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Collect {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Collected {
+    pub expired_tasks: Vec<TaskId>,
+    pub freed_bytes: u64,
+}
+
+/// Checks key, settings, Codex, sandbox and database as the daemon sees them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inspect {
+    /// Also ask the provider for the key's validity and balance.
+    pub online: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub check: String,
+    pub ok: bool,
+    /// What was found; for a failure, with its fix.
+    pub detail: String,
+}
+
+impl Finding {
+    pub fn new(check: &str, found: Result<String, Error>) -> Self {
+        Self { check: check.to_owned(), ok: found.is_ok(), detail: found.unwrap_or_else(|error| error.message) }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ping {}
+
+/// Stops the daemon. Running tasks go on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shutdown {}

@@ -1,0 +1,104 @@
+//! The one error type that crosses the socket and reaches users.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::TaskId;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorCode {
+    // Refusals.
+    NotRequested,
+    InvalidArguments,
+    InvalidConfig,
+    RequestConflict,
+    ProjectBusy,
+    TaskNotFound,
+    TaskRunning,
+    FollowUpsStand,
+    Expired,
+    MissingApiKey,
+    CodexNotFound,
+    CodexTooOld,
+    SandboxUnavailable,
+    WorkspaceUnreadable,
+    ScopeTooLarge,
+    CallerNotPermitted,
+    UnknownPrice,
+    DaemonUnavailable,
+    DatabaseUnavailable,
+    // Ways in which a task fails.
+    BudgetExceeded,
+    InvalidApiKey,
+    InsufficientBalance,
+    RateLimited,
+    ProviderError,
+    Stalled,
+    Timeout,
+    AgentError,
+    DiskFull,
+    /// Also stands for a code that a later release added.
+    #[serde(other)]
+    InternalError,
+}
+
+impl ErrorCode {
+    /// The message names the cause and the next step.
+    pub fn with(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), task_id: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub code: ErrorCode,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<TaskId>,
+}
+
+impl Error {
+    pub fn about(self, task_id: TaskId) -> Self {
+        Self { task_id: Some(task_id), ..self }
+    }
+
+    /// `{"error":{...}}`, as MCP replies and `--json` show it.
+    pub fn to_json(&self) -> String {
+        serde_json::json!({ "error": self }).to_string()
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a failure of the machine into an [`Error`] that says what was being done.
+pub trait Context<T> {
+    fn context(self, action: impl Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
+    fn context(self, action: impl Display) -> Result<T> {
+        self.map_err(|error| {
+            let first: &(dyn std::error::Error + 'static) = &error;
+            let disk_full = std::iter::successors(Some(first), |cause| cause.source())
+                .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+                .any(|io| matches!(io.kind(), std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded));
+            if disk_full {
+                ErrorCode::DiskFull.with(format!(
+                    "Cannot {action}: the disk is full ({error}). Free some space and try again."
+                ))
+            } else {
+                ErrorCode::InternalError.with(format!("Cannot {action}: {error}"))
+            }
+        })
+    }
+}

@@ -1,0 +1,252 @@
+//! A task as users see it. [`Outcome`] is also stored, so its fields are only ever added to.
+
+use std::fmt::{self, Display};
+use std::ops::AddAssign;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TaskId(Uuid);
+
+impl TaskId {
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+
+    /// The prefix that the CLI prints.
+    pub fn short(self) -> String {
+        format!("{:08x}", self.0.as_fields().0)
+    }
+}
+
+impl Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Running,
+    Cancelling,
+    ReadyForReview,
+    NeedsAttention,
+    Failed,
+    Cancelled,
+    Interrupted,
+}
+
+impl Status {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Running | Self::Cancelling)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    VerificationFailed,
+    NoChanges,
+    OutOfScope,
+    AuditError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Added,
+    Modified,
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangedFile {
+    pub path: String,
+    pub change: Change,
+    /// Lines; null for a file without a text diff.
+    pub added: Option<u64>,
+    pub removed: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckStatus {
+    Passed,
+    Failed,
+    TimedOut,
+    Blocked,
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verification {
+    pub status: CheckStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output_tail: String,
+    /// For a check that could not run properly: the setting or step that opens the way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+impl Verification {
+    pub fn skipped() -> Self {
+        Self { status: CheckStatus::Skipped, exit_code: None, output_tail: String::new(), fix: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Includes the cached ones.
+    pub input_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.cached_input_tokens = self.cached_input_tokens.saturating_add(more.cached_input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+    }
+}
+
+/// The verdict on a task and its evidence; while it runs, what is known so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<Reason>,
+    /// Things the reviewer should know that have no field of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed_files: Vec<ChangedFile>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub out_of_scope: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed_by_others: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub byproducts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub uncertain: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub repair_rounds_used: u8,
+    pub usage: Option<Usage>,
+    /// A request reported no usage, so `usage` lacks it and `cost_usd` holds an estimate for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage_incomplete: bool,
+    pub cost_usd: Option<f64>,
+}
+
+/// The reply of every call that answers with one task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskView {
+    pub task_id: TaskId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_task_id: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replayed: bool,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workspace_changed_since_capture: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reverted: bool,
+    /// Its diff, saved contents and conversation have been deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expired: bool,
+    /// The size of a diff that does not come with this reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elapsed_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat_age_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_activity: Option<String>,
+}
+
+impl TaskView {
+    pub fn new(task_id: TaskId, parent_task_id: Option<TaskId>, outcome: Outcome) -> Self {
+        Self {
+            task_id,
+            parent_task_id,
+            replayed: false,
+            outcome,
+            workspace_changed_since_capture: Vec::new(),
+            reverted: false,
+            expired: false,
+            diff_bytes: None,
+            elapsed_seconds: None,
+            heartbeat_age_seconds: None,
+            last_activity: None,
+        }
+    }
+}
+
+/// One row of the history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskSummary {
+    pub task_id: TaskId,
+    pub status: Status,
+    pub workspace_root: PathBuf,
+    /// The start of the task's text.
+    pub task: String,
+    pub created_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files_changed: Option<u64>,
+    pub cost_usd: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reverted: bool,
+}
+
+/// Something that a running task does. The text may be the model's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    /// A step of the runner or the gateway, such as saving or being queued.
+    Phase(String),
+    Command(String),
+    /// A path that the subagent patched: a hint for the live view, never evidence.
+    Edit(String),
+    Message(String),
+}
+
+impl Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Phase(text) | Self::Message(text) => f.write_str(text),
+            Self::Command(command) => write!(f, "$ {command}"),
+            Self::Edit(path) => write!(f, "edited {path}"),
+        }
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
