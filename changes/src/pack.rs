@@ -1,0 +1,255 @@
+//! A pack: a header, then one zstd frame for each distinct content. Its owner keeps the table of spans.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use zstd::bulk::Compressor;
+
+use crate::Error;
+use crate::content::{self, CopyError, Hash};
+use crate::error::Context;
+use crate::stored::{self, HEADER_LEN, Tag};
+
+const TAG: Tag = Tag(b"chg-pack");
+const LEVEL: i32 = 1;
+/// Contents up to this size are read whole, and hashed before any work goes into compressing them.
+const SMALL_BYTES: u64 = 1 << 20;
+/// A frame that outgrows this is written straight to the pack, while other writers wait.
+const FRAME_BUFFER_BYTES: usize = 4 << 20;
+
+thread_local! {
+    static COMPRESSOR: RefCell<Option<Compressor<'static>>> = const { RefCell::new(None) };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Span {
+    offset: u64,
+    pub packed_size: u64,
+    pub size: u64,
+}
+
+pub(crate) type Spans = HashMap<Hash, Span>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Blob {
+    pub hash: Hash,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct Pack {
+    pub file: File,
+    pub path: PathBuf,
+}
+
+impl Pack {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let mut file = File::open(path).context("open", path)?;
+        let mut header = Vec::new();
+        (&mut file).take(HEADER_LEN as u64).read_to_end(&mut header).context("read", path)?;
+        TAG.check(&header, path)?;
+        Ok(Self { file, path: path.to_owned() })
+    }
+
+    /// Writes the content to `sink`, which is `destination`, and fails if it does not match its hash.
+    pub fn extract(&self, blob: Blob, sink: impl Write, destination: &Path) -> Result<(), Error> {
+        let decoder = zstd::Decoder::new(self.frame(blob.span)).context("read", &self.path)?;
+        match content::copy(decoder, sink) {
+            Ok((hash, _)) if hash == blob.hash => Ok(()),
+            Ok(_) => Err(Error::damaged(&self.path, "a saved content does not match its hash")),
+            Err(CopyError::Read(error)) => Err(Error::damaged(&self.path, error)),
+            Err(CopyError::Write(error)) => Err(error).context("write", destination),
+        }
+    }
+
+    /// `None` if the content is too large to hold in memory.
+    pub fn load(&self, blob: Blob) -> Result<Option<Vec<u8>>, Error> {
+        if blob.span.size > content::MAX_TEXT_BYTES {
+            return Ok(None);
+        }
+        let mut bytes = Vec::with_capacity(blob.span.size as usize);
+        self.extract(blob, &mut bytes, &self.path)?;
+        Ok(Some(bytes))
+    }
+
+    fn frame(&self, span: Span) -> impl Read {
+        ReadAt { file: &self.file, offset: span.offset }.take(span.packed_size)
+    }
+}
+
+/// Reads without the file's shared position, so that threads can read at once.
+struct ReadAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
+
+/// Appends to a pack from many threads, and stores no content twice.
+pub(crate) struct PackWriter {
+    path: PathBuf,
+    tail: Mutex<Tail>,
+}
+
+struct Tail {
+    file: BufWriter<File>,
+    end: u64,
+    spans: Spans,
+}
+
+impl PackWriter {
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        let mut file = stored::create(path)?;
+        file.write_all(&TAG.header()).context("write", path)?;
+        Self::at_end_of(file, path, Spans::new())
+    }
+
+    /// Continues a pack that holds `spans`.
+    pub fn append(path: &Path, spans: Spans) -> Result<Self, Error> {
+        let file = OpenOptions::new().read(true).write(true).open(path).context("open", path)?;
+        Self::at_end_of(file, path, spans)
+    }
+
+    fn at_end_of(mut file: File, path: &Path, spans: Spans) -> Result<Self, Error> {
+        let end = file.seek(SeekFrom::End(0)).context("open", path)?;
+        let file = BufWriter::with_capacity(256 << 10, file);
+        Ok(Self { path: path.to_owned(), tail: Mutex::new(Tail { file, end, spans }) })
+    }
+
+    /// Stores a stream of about `size` bytes, which comes from `origin`.
+    pub fn add(&self, mut source: impl Read, size: u64, origin: &Path) -> Result<Blob, Error> {
+        let mut head = Vec::new();
+        if size <= SMALL_BYTES {
+            head.reserve_exact(size as usize + 1);
+            (&mut source).take(SMALL_BYTES + 1).read_to_end(&mut head).context("read", origin)?;
+            if head.len() as u64 <= SMALL_BYTES {
+                return self.add_bytes(&head);
+            }
+        }
+        let mut encoder = zstd::Encoder::new(self.frame(), LEVEL).context("write", &self.path)?;
+        match content::copy(head.chain(source), &mut encoder) {
+            Ok((hash, size)) => {
+                encoder.finish().and_then(|frame| frame.finish(hash, size)).context("write", &self.path)
+            }
+            Err(CopyError::Read(error)) => Err(error).context("read", origin),
+            Err(CopyError::Write(error)) => Err(error).context("write", &self.path),
+        }
+    }
+
+    pub fn add_bytes(&self, bytes: &[u8]) -> Result<Blob, Error> {
+        let hash = Hash::of(bytes);
+        if let Some(blob) = self.find(hash) {
+            return Ok(blob);
+        }
+        let compressed = COMPRESSOR.with_borrow_mut(|slot| match slot {
+            Some(compressor) => compressor.compress(bytes),
+            None => slot.insert(Compressor::new(LEVEL)?).compress(bytes),
+        });
+        compressed
+            .and_then(|buffer| Frame { buffer, ..self.frame() }.finish(hash, bytes.len() as u64))
+            .context("write", &self.path)
+    }
+
+    /// Copies a content from another pack without recompressing it.
+    pub fn adopt(&self, from: &Pack, blob: Blob) -> Result<Blob, Error> {
+        if let Some(blob) = self.find(blob.hash) {
+            return Ok(blob);
+        }
+        let mut frame = self.frame();
+        let copied = io::copy(&mut from.frame(blob.span), &mut frame).context("write", &self.path)?;
+        if copied != blob.span.packed_size {
+            return Err(Error::damaged(&from.path, "it is cut short"));
+        }
+        frame.finish(blob.hash, blob.span.size).context("write", &self.path)
+    }
+
+    /// Flushes, without syncing. The pack's file is positioned at its end.
+    pub fn finish(self) -> Result<(Pack, Spans), Error> {
+        let tail = self.tail.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let file = tail.file.into_inner().context("write", &self.path)?;
+        Ok((Pack { file, path: self.path }, tail.spans))
+    }
+
+    fn find(&self, hash: Hash) -> Option<Blob> {
+        self.lock().spans.get(&hash).map(|&span| Blob { hash, span })
+    }
+
+    fn frame(&self) -> Frame<'_> {
+        Frame { writer: self, buffer: Vec::new(), held: None }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Tail> {
+        self.tail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One frame on its way into a pack.
+struct Frame<'a> {
+    writer: &'a PackWriter,
+    buffer: Vec<u8>,
+    /// The lock and the frame's offset, once part of it is written.
+    held: Option<(MutexGuard<'a, Tail>, u64)>,
+}
+
+impl<'a> Frame<'a> {
+    fn hold(writer: &'a PackWriter) -> (MutexGuard<'a, Tail>, u64) {
+        let tail = writer.lock();
+        let offset = tail.end;
+        (tail, offset)
+    }
+
+    fn finish(self, hash: Hash, size: u64) -> io::Result<Blob> {
+        let (mut tail, offset) = self.held.unwrap_or_else(|| Self::hold(self.writer));
+        if let Some(&span) = tail.spans.get(&hash) {
+            tail.cut_back(offset)?;
+            return Ok(Blob { hash, span });
+        }
+        tail.push(&self.buffer)?;
+        let span = Span { offset, packed_size: tail.end - offset, size };
+        tail.spans.insert(hash, span);
+        Ok(Blob { hash, span })
+    }
+}
+
+impl Write for Frame<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.buffer.len() + bytes.len() > FRAME_BUFFER_BYTES {
+            let (tail, _) = self.held.get_or_insert_with(|| Self::hold(self.writer));
+            tail.push(&self.buffer)?;
+            self.buffer.clear();
+        }
+        self.buffer.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Tail {
+    fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.end += bytes.len() as u64;
+        self.file.write_all(bytes)
+    }
+
+    fn cut_back(&mut self, end: u64) -> io::Result<()> {
+        if end < self.end {
+            self.end = self.file.seek(SeekFrom::Start(end))?;
+            self.file.get_ref().set_len(end)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,261 @@
+//! Saving a starting point, reading only what the cache does not already hold.
+
+use std::borrow::Cow;
+use std::io::Seek;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
+
+use nix::errno::Errno;
+use nix::sys::stat::fstat;
+use rayon::prelude::*;
+
+use crate::error::Context;
+use crate::index::{self, Content, Index, Item, Section};
+use crate::pack::{Blob, Pack, PackWriter};
+use crate::root::{Root, is_denied, is_gone, open_file, read_link};
+use crate::stat::Stat;
+use crate::tree::Listing;
+use crate::{Baseline, Entry, Error, Kind, Tree, cache, stored};
+
+/// A pack is compacted once it holds more dead bytes than live ones, and at least this many.
+const MIN_DEAD_BYTES: u64 = 1 << 20;
+/// How often a file that keeps changing is read before its latest reading is accepted.
+const READ_ATTEMPTS: u32 = 3;
+const FILE_BATCH: usize = 32;
+
+/// Saves the contents of the `wanted` files, and all modes and symlink targets, durably in `record_dir`.
+///
+/// Other files are never opened, and none is if the wanted ones exceed `max_bytes`. One job at a time
+/// may use `cache_dir`, which may be deleted at any moment and should share a volume with `record_dir`.
+pub fn save(
+    root: &Path,
+    tree: Tree,
+    wanted: &(dyn Fn(Entry<'_>) -> bool + Sync),
+    max_bytes: u64,
+    cache_dir: &Path,
+    record_dir: &Path,
+) -> Result<Baseline, Error> {
+    let mut baseline = Baseline::at(root, record_dir);
+    let choices = choose(&tree, wanted, max_bytes)?;
+    baseline.clear()?;
+    match write_start(&baseline, &tree, &choices, cache_dir) {
+        Ok(unreadable) => baseline.unreadable = unreadable,
+        Err(error) => {
+            // Gives the space back; the first failure is the one to report.
+            let _ = baseline.clear();
+            return Err(error);
+        }
+    }
+    Ok(baseline)
+}
+
+/// For each entry of each listing, whether its content is to be saved.
+fn choose(
+    tree: &Tree,
+    wanted: &(dyn Fn(Entry<'_>) -> bool + Sync),
+    limit: u64,
+) -> Result<Vec<Vec<bool>>, Error> {
+    let choices: Vec<Vec<bool>> = (tree.listings.par_iter())
+        .map(|listing| listing.entries().map(|entry| entry.kind == Kind::File && wanted(entry)).collect())
+        .collect();
+    let chosen = tree.entries().zip(choices.iter().flatten()).filter(|(_, chosen)| **chosen);
+    let bytes = chosen.fold(0, |bytes, (entry, _)| entry.size.saturating_add(bytes));
+    if bytes > limit { Err(Error::TooManyBytes { bytes, limit }) } else { Ok(choices) }
+}
+
+/// Returns the wanted files that could not be read.
+fn write_start(
+    job: &Baseline,
+    tree: &Tree,
+    choices: &[Vec<bool>],
+    cache_dir: &Path,
+) -> Result<Vec<PathBuf>, Error> {
+    let index_path = job.index_path();
+    let cached_index = cache::pin(cache_dir, job).unwrap_or_default();
+    let saver = Saver {
+        root: Root::open(&job.root)?,
+        job,
+        cache: Cache::check(&cached_index, job),
+        writer: OnceLock::new(),
+        opening: Mutex::new(()),
+        unreadable: Mutex::default(),
+    };
+    let encoded: Vec<Encoded> = (tree.listings.par_iter().zip(choices))
+        .map(|(listing, choices)| saver.save_listing(listing, choices))
+        .collect::<Result<_, _>>()?;
+    let sections: Vec<Section> = (tree.listings.iter().zip(&encoded))
+        .map(|(listing, encoded)| Section { dir: &listing.dir, items: encoded.items.as_ref() })
+        .collect();
+
+    let reusable = saver.cache.as_ref().filter(|cache| !cache.compacting && saver.writer.get().is_none());
+    if reusable.is_some_and(|cache| cache.index.sections == sections) {
+        stored::publish(&index_path)?;
+    } else {
+        let pack = match reusable {
+            Some(cache) => cache.index.pack,
+            None => {
+                saver.writer()?;
+                seal_pack(saver.writer.into_inner(), job)?
+            }
+        };
+        let live_bytes = encoded.iter().map(|encoded| encoded.live_bytes).sum();
+        stored::replace(&index_path, &index::TAG.seal(&Index { pack, live_bytes, sections }, &index_path)?)?;
+        // Without a cache the next job is slower, and no less safe.
+        let _ = cache::update(cache_dir, job);
+    }
+    stored::commit(&job.record_dir)?;
+    let mut unreadable = saver.unreadable.into_inner().unwrap_or_else(PoisonError::into_inner);
+    unreadable.sort();
+    Ok(unreadable)
+}
+
+fn seal_pack(writer: Option<PackWriter>, job: &Baseline) -> Result<Stat, Error> {
+    let path = job.pack_path();
+    let pack = match writer {
+        Some(writer) => writer.finish()?.0,
+        None => Pack::open(&path)?,
+    };
+    stored::sync(&pack.file, &path)?;
+    Ok(fstat(&pack.file).context("inspect", &path)?.into())
+}
+
+/// The previous job's index, with the pinned pack that it was checked against.
+struct Cache<'a> {
+    index: Index<'a>,
+    pack: Pack,
+    /// Whether the live contents move to a new pack.
+    compacting: bool,
+}
+
+impl<'a> Cache<'a> {
+    fn check(index: &'a [u8], job: &Baseline) -> Option<Self> {
+        let index: Index = index::TAG.unseal(index, &job.index_path()).ok()?;
+        let pack = Pack::open(&job.pack_path()).ok()?;
+        let intact = index.pack.same_data(&fstat(&pack.file).ok()?.into());
+        let dead_bytes = index.pack.size.saturating_sub(index.live_bytes);
+        intact.then_some(Self { compacting: dead_bytes > index.live_bytes.max(MIN_DEAD_BYTES), index, pack })
+    }
+}
+
+struct Encoded<'a> {
+    items: Cow<'a, [u8]>,
+    live_bytes: u64,
+}
+
+struct Saver<'a> {
+    root: Root,
+    job: &'a Baseline,
+    cache: Option<Cache<'a>>,
+    /// Opened on first use, as an unchanged tree needs none.
+    writer: OnceLock<PackWriter>,
+    opening: Mutex<()>,
+    unreadable: Mutex<Vec<PathBuf>>,
+}
+
+impl<'a> Saver<'a> {
+    fn save_listing(&self, listing: &Listing, choices: &[bool]) -> Result<Encoded<'a>, Error> {
+        let index_path = self.job.index_path();
+        let section = self.cache.as_ref().and_then(|cache| cache.index.section(&listing.dir));
+        let cached: Vec<Item> = section.map_or(Ok(Vec::new()), |bytes| stored::decode(bytes, &index_path))?;
+        let entries: Vec<Entry> = listing.entries().collect();
+        let items: Vec<_> = (entries.par_iter().zip(choices).enumerate().with_min_len(FILE_BATCH))
+            .map(|(at, (entry, wanted))| {
+                let in_place = cached.get(at).filter(|item| item.name == entry.name);
+                self.save_entry(*entry, *wanted, in_place.or_else(|| index::find(&cached, entry.name)))
+            })
+            .collect();
+        let items: Vec<Item> = items.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
+        let live_bytes =
+            items.iter().filter_map(|item| item.content.blob()).map(|blob| blob.span.packed_size);
+        Ok(Encoded {
+            live_bytes: live_bytes.sum(),
+            items: match section {
+                Some(bytes) if items == cached => bytes.into(),
+                _ => stored::encode(&items, Vec::new(), &index_path)?.into(),
+            },
+        })
+    }
+
+    /// `None` if the entry has vanished since the scan.
+    fn save_entry<'e>(
+        &self,
+        entry: Entry<'e>,
+        wanted: bool,
+        cached: Option<&Item>,
+    ) -> Result<Option<Item<'e>>, Error> {
+        let mut stat = *entry.stat;
+        let hit = cached.filter(|item| item.stat == stat).and_then(|item| match item.content {
+            Content::Saved(blob) | Content::Spare(blob) => Some(blob),
+            _ => None,
+        });
+        let content = match (entry.kind, hit) {
+            (Kind::File, Some(blob)) if wanted => Content::Saved(self.keep(blob)?),
+            (Kind::File, Some(blob)) => Content::Spare(self.keep(blob)?),
+            (Kind::File, None) if wanted => return self.read_file(entry),
+            (Kind::File, None) => Content::Unsaved,
+            (Kind::Symlink, _) => match read_link(&self.root.fd, entry.path) {
+                Err(Errno::ENOENT) => return Ok(None),
+                Err(errno) if is_gone(errno) || is_denied(errno) => Content::Unsaved,
+                target => Content::Target(self.root.context("read", entry.path, target)?),
+            },
+            (kind, _) => {
+                stat = Stat { mode: stat.mode, ..Stat::bare(kind) };
+                Content::Unsaved
+            }
+        };
+        Ok(Some(Item { name: entry.name, stat, content }))
+    }
+
+    fn read_file<'e>(&self, entry: Entry<'e>) -> Result<Option<Item<'e>>, Error> {
+        let item = |stat, content| Ok(Some(Item { name: entry.name, stat, content }));
+        let (mut file, mut stat) = match open_file(&self.root.fd, entry.path) {
+            Err(Errno::ENOENT) => return Ok(None),
+            Err(errno) if is_gone(errno) || is_denied(errno) => {
+                self.unreadable.lock().unwrap_or_else(PoisonError::into_inner).push(entry.path.to_owned());
+                return item(*entry.stat, Content::Unsaved);
+            }
+            opened => self.root.context("open", entry.path, opened)?,
+        };
+        let mut attempts = 1;
+        loop {
+            let read_at = SystemTime::now();
+            let blob = self.writer()?.add(&file, stat.size, entry.path)?;
+            let after = Stat::from(self.root.context("inspect", entry.path, fstat(&file))?);
+            if after == stat && !stat.is_racy(read_at) {
+                return item(stat, Content::Saved(blob));
+            }
+            if after == stat || attempts == READ_ATTEMPTS {
+                return item(stat, Content::Racy(blob));
+            }
+            self.root.context("read", entry.path, file.rewind())?;
+            (stat, attempts) = (after, attempts + 1);
+        }
+    }
+
+    /// Where a cached content is in this job's pack.
+    fn keep(&self, blob: Blob) -> Result<Blob, Error> {
+        match &self.cache {
+            Some(cache) if cache.compacting => self.writer()?.adopt(&cache.pack, blob),
+            _ => Ok(blob),
+        }
+    }
+
+    fn writer(&self) -> Result<&PackWriter, Error> {
+        if let Some(writer) = self.writer.get() {
+            return Ok(writer);
+        }
+        let _opening = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(writer) = self.writer.get() {
+            return Ok(writer);
+        }
+        let path = self.job.pack_path();
+        let writer = match &self.cache {
+            Some(cache) if !cache.compacting => {
+                PackWriter::append(&path, cache.index.spans(&self.job.index_path())?)?
+            }
+            _ => PackWriter::create(&path)?,
+        };
+        Ok(self.writer.get_or_init(|| writer))
+    }
+}

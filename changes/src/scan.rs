@@ -1,0 +1,119 @@
+//! The parallel walk: one job per directory.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::sys::stat::fstat;
+use rayon::prelude::*;
+
+use crate::error::Context;
+use crate::root::{Root, is_denied, is_gone, lstat, names_in, open_dir};
+use crate::tree::{Listing, bytes_of, path_of};
+use crate::{Error, Kind, Tree};
+
+/// Directories with more than twice this many entries are shared between threads.
+const STAT_BATCH: usize = 256;
+
+type Enter<'a> = dyn Fn(&Path, &dyn Fn(&str) -> bool) -> bool + Sync + 'a;
+
+/// Takes the `lstat` of everything under `root`. An entry that vanishes meanwhile is absent.
+///
+/// `enter(dir, has_child)` is asked for each directory below the root; `has_child(name)` says whether
+/// the directory holds that name.
+pub fn scan(root: &Path, max_entries: usize, enter: &Enter<'_>) -> Result<Tree, Error> {
+    let walk = Walk {
+        root: Root::open(root)?,
+        max_entries,
+        enter,
+        entries: AtomicUsize::new(0),
+        found: Mutex::default(),
+        failure: OnceLock::new(),
+    };
+    let root_stat = fstat(&walk.root.fd).context("inspect", root)?.into();
+    rayon::scope(|scope| walk.visit(scope, PathBuf::new()));
+    if let Some(error) = walk.failure.into_inner() {
+        return Err(error);
+    }
+    let found = walk.found.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let mut tree = Tree::new(root_stat, found.listings);
+    for (dir, kind) in found.not_entered {
+        tree.amend(&dir, kind);
+    }
+    Ok(tree)
+}
+
+struct Walk<'a> {
+    root: Root,
+    max_entries: usize,
+    enter: &'a Enter<'a>,
+    entries: AtomicUsize,
+    found: Mutex<Found>,
+    failure: OnceLock<Error>,
+}
+
+#[derive(Default)]
+struct Found {
+    listings: Vec<Listing>,
+    /// With no kind if the directory vanished.
+    not_entered: Vec<(PathBuf, Option<Kind>)>,
+}
+
+impl Walk<'_> {
+    fn visit<'s>(&'s self, scope: &rayon::Scope<'s>, dir: PathBuf) {
+        if self.failure.get().is_some() {
+            return;
+        }
+        let below_root = !dir.as_os_str().is_empty();
+        let kind = match self.list(&dir) {
+            Ok(Some(listing)) => return self.descend(scope, listing),
+            Ok(None) => Some(Kind::ClosedDir),
+            Err(errno) if below_root && is_gone(errno) => None,
+            Err(errno) if below_root && is_denied(errno) => {
+                Some(if (self.enter)(&dir, &|_| false) { Kind::UnreadableDir } else { Kind::ClosedDir })
+            }
+            Err(errno) => {
+                if let Err(error) = self.root.context::<()>("list", &dir, Err(errno)) {
+                    self.failure.get_or_init(|| error);
+                }
+                return;
+            }
+        };
+        self.found.lock().unwrap_or_else(PoisonError::into_inner).not_entered.push((dir, kind));
+    }
+
+    fn descend<'s>(&'s self, scope: &rayon::Scope<'s>, listing: Listing) {
+        let count = listing.entries().count();
+        if self.entries.fetch_add(count, Ordering::Relaxed) + count > self.max_entries {
+            self.failure.get_or_init(|| Error::TooManyEntries { limit: self.max_entries });
+            return;
+        }
+        for entry in listing.entries().filter(|entry| entry.kind == Kind::Dir) {
+            let dir = entry.path.to_owned();
+            scope.spawn(move |scope| self.visit(scope, dir));
+        }
+        self.found.lock().unwrap_or_else(PoisonError::into_inner).listings.push(listing);
+    }
+
+    /// `None` if the caller keeps the directory closed.
+    fn list(&self, dir: &Path) -> nix::Result<Option<Listing>> {
+        let mut handle = Dir::from_fd(open_dir(&self.root.fd, dir)?)?;
+        let names = names_in(&mut handle)?;
+        let has_child = |name: &str| names.binary_search_by(|held| held[..].cmp(name.as_bytes())).is_ok();
+        if !dir.as_os_str().is_empty() && !(self.enter)(dir, &has_child) {
+            return Ok(None);
+        }
+        let fd = handle.as_fd();
+        let stats: Vec<_> =
+            names.par_iter().with_min_len(STAT_BATCH).map(|name| lstat(fd, path_of(name))).collect();
+        if let Some(errno) = stats.iter().filter_map(|stat| stat.err()).find(|errno| *errno != Errno::ENOENT)
+        {
+            return Err(errno);
+        }
+        let children = names.iter().zip(&stats).filter_map(|(name, stat)| Some((&name[..], stat.ok()?)));
+        Ok(Some(Listing::new(bytes_of(dir).to_vec(), children)))
+    }
+}
