@@ -15,7 +15,7 @@ pub(crate) const TAG: Tag = Tag(b"chg-indx");
 pub(crate) struct Index<'a> {
     /// The pack as this index left it. A pack that differs is not trusted as a cache.
     pub pack: Stat,
-    /// How much of the pack the items refer to.
+    /// How much of the pack the items refer to, counting a shared content once for each item.
     pub live_bytes: u64,
     /// Sorted by `dir`. Each is decoded only when needed, and on any thread.
     #[serde(borrow)]
