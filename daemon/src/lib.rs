@@ -1,1 +1,116 @@
-//! Admits tasks, owns the database and supervises runners.
+//! Admits tasks, owns `state.db`, supervises runners, wakes waiters, reverts and expires. A running
+//! task never needs it, and it touches no project until someone asks.
+
+mod admission;
+mod arguments;
+mod brevity;
+mod claims;
+pub mod credentials;
+mod db;
+mod handover;
+mod overview;
+mod pages;
+mod permission;
+mod results;
+mod retention;
+mod revert;
+mod server;
+pub mod settings;
+pub mod singleton;
+mod state;
+mod supervision;
+mod tasks;
+mod workspace;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, Mutex};
+
+use file_rotate::compression::Compression;
+use file_rotate::suffix::AppendCount;
+use file_rotate::{ContentLimit, FileRotate};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use protocol::{ConfigDir, Context, Result};
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::handover::Program;
+use crate::state::Daemon;
+
+/// One older file of this size is kept as well.
+const LOG_BYTES: usize = 1 << 20;
+
+/// macOS allows 256 by default, and each shim holds a connection.
+const OPEN_FILES: u64 = 8192;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Started by launchd or systemd.
+    Service,
+    Standalone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Stopped,
+    AnotherIsRunning,
+}
+
+/// Serves until it is told to stop. It must run on a current-thread runtime.
+pub async fn run(dir: &ConfigDir, mode: Mode) -> Result<Exit> {
+    let (dir, program) = (dir.create()?, Program::running()?);
+    let mut terminate = signal(SignalKind::terminate()).context("handle signals")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("handle signals")?;
+    let Some(lock) = singleton::become_the_daemon(&dir, mode).await? else {
+        return Ok(Exit::AnotherIsRunning);
+    };
+    start_log(&dir);
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES).min(hard), hard);
+    }
+    let (socket, listener) = listen(&dir).context("listen on the daemon's socket")?;
+    tracing::info!(version = protocol::VERSION, pid = std::process::id(), ?mode, "started");
+
+    let daemon = Daemon::new(dir, mode, program);
+    // If the database cannot be opened, each request says why, and cancels still work.
+    let opening = Arc::clone(&daemon);
+    tokio::spawn(async move { opening.db().await.map(drop) });
+    tokio::spawn(Arc::clone(&daemon).keep_house());
+    tokio::select! {
+        served = server::serve(Arc::clone(&daemon), listener) => served.context("serve")?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    let _ = fs::remove_file(socket);
+    // Nothing more may be admitted between here and the exit.
+    std::mem::forget(daemon.quiesce().await);
+    tracing::info!(running_tasks = daemon.live().len(), "stopped");
+    // The lock must outlive every thread that may still be writing, so it goes with the process.
+    std::mem::forget(lock);
+    Ok(Exit::Stopped)
+}
+
+fn listen(dir: &ConfigDir) -> std::io::Result<(std::path::PathBuf, UnixListener)> {
+    let socket = dir.daemon_socket()?;
+    // We hold the lock, so a socket that is there is a dead daemon's.
+    let _ = fs::remove_file(&socket);
+    let listener = UnixListener::bind(&socket)?;
+    fs::set_permissions(&socket, Permissions::from_mode(0o600))?;
+    Ok((socket, listener))
+}
+
+fn start_log(dir: &ConfigDir) {
+    let file = FileRotate::new(
+        dir.log(),
+        AppendCount::new(1),
+        ContentLimit::BytesSurpassed(LOG_BYTES),
+        Compression::None,
+        None,
+    );
+    let _ = tracing_subscriber::fmt()
+        .with_target(false)
+        .with_max_level(tracing::Level::INFO)
+        .with_writer(Mutex::new(file))
+        .try_init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+}

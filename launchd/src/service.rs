@@ -44,6 +44,10 @@ impl Service {
         Self { tool: tool.into(), ..self }
     }
 
+    pub fn manager(&self) -> Manager {
+        self.manager
+    }
+
     pub fn file(&self) -> PathBuf {
         self.file.clone()
     }

@@ -53,7 +53,6 @@ calls! {
     Collect: "collect", false => Collected;
     Inspect: "inspect", true => Vec<Finding>;
     Ping: "ping", false => DaemonInfo;
-    Shutdown: "shutdown", false => DaemonInfo;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -272,7 +271,7 @@ pub struct DaemonInfo {
     pub service: bool,
 }
 
-/// The latest tasks, newest first; with `workspace_root`, only those of exactly that directory.
+/// The latest tasks, newest first; with `workspace_root`, those of the nearest project at or above it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct List {
     pub workspace_root: Option<PathBuf>,
@@ -309,10 +308,7 @@ pub struct Collected {
 
 /// Checks key, settings, Codex, sandbox and database as the daemon sees them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Inspect {
-    /// Also ask the provider for the key's validity and balance.
-    pub online: bool,
-}
+pub struct Inspect {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
@@ -324,13 +320,13 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(check: &str, found: Result<String, Error>) -> Self {
-        Self { check: check.to_owned(), ok: found.is_ok(), detail: found.unwrap_or_else(|error| error.message) }
+        Self {
+            check: check.to_owned(),
+            ok: found.is_ok(),
+            detail: found.unwrap_or_else(|error| error.message),
+        }
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ping {}
-
-/// Stops the daemon. Running tasks go on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shutdown {}

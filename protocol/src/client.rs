@@ -33,7 +33,10 @@ impl Connection {
     pub async fn open(dir: &ConfigDir) -> io::Result<Self> {
         let stream = UnixStream::connect(dir.daemon_socket()?).await?;
         if stream.peer_cred()?.uid() != nix::unistd::geteuid().as_raw() {
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the daemon belongs to another user"));
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "the daemon belongs to another user",
+            ));
         }
         let (sender, driver) = handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
         tokio::spawn(driver);
@@ -162,7 +165,8 @@ impl Client {
 }
 
 fn encode(request: &impl serde::Serialize) -> Result<Bytes> {
-    let body = serde_json::to_vec(request).map_err(|error| ErrorCode::InvalidArguments.with(error.to_string()));
+    let body =
+        serde_json::to_vec(request).map_err(|error| ErrorCode::InvalidArguments.with(error.to_string()));
     body.map(Bytes::from)
 }
 

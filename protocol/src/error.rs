@@ -1,6 +1,7 @@
 //! The one error type that crosses the socket and reaches users.
 
 use std::fmt::{self, Display};
+use std::io;
 
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +63,18 @@ pub struct Error {
 }
 
 impl Error {
+    /// A failure of the machine. A full disk gets its own code.
+    pub fn while_trying(action: impl Display, error: &(dyn std::error::Error + 'static)) -> Self {
+        let disk_full = std::iter::successors(Some(error), |cause| cause.source())
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .any(|cause| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
+        if disk_full {
+            ErrorCode::DiskFull.with(format!("Cannot {action}: the disk is full ({error}). Free some space."))
+        } else {
+            ErrorCode::InternalError.with(format!("Cannot {action}: {error}"))
+        }
+    }
+
     pub fn about(self, task_id: TaskId) -> Self {
         Self { task_id: Some(task_id), ..self }
     }
@@ -87,18 +100,6 @@ pub trait Context<T> {
 
 impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn context(self, action: impl Display) -> Result<T> {
-        self.map_err(|error| {
-            let first: &(dyn std::error::Error + 'static) = &error;
-            let disk_full = std::iter::successors(Some(first), |cause| cause.source())
-                .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
-                .any(|io| matches!(io.kind(), std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded));
-            if disk_full {
-                ErrorCode::DiskFull.with(format!(
-                    "Cannot {action}: the disk is full ({error}). Free some space and try again."
-                ))
-            } else {
-                ErrorCode::InternalError.with(format!("Cannot {action}: {error}"))
-            }
-        })
+        self.map_err(|error| Error::while_trying(action, &error))
     }
 }

@@ -36,7 +36,8 @@ impl ConfigDir {
 
     pub fn default_for_user() -> Result<Self> {
         let home = std::env::home_dir().filter(|home| home.is_absolute()).ok_or_else(|| {
-            ErrorCode::InvalidConfig.with(format!("There is no home directory. Set HOME or {CONFIG_DIR_VAR}."))
+            ErrorCode::InvalidConfig
+                .with(format!("There is no home directory. Set HOME or {CONFIG_DIR_VAR}."))
         })?;
         Self::new(home.join(platform::CONFIG_BASE).join("deepseek-subagent-mcp"))
     }

@@ -5,7 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 /// Under the home directory. `XDG_*` is ignored because Codex withholds it from the shim.
-pub const CONFIG_BASE: &str = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+pub const CONFIG_BASE: &str =
+    if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
 
 /// Under the home directory.
 pub const CACHE_BASE: &str = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };

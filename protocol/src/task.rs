@@ -163,6 +163,13 @@ pub struct Outcome {
     pub cost_usd: Option<f64>,
 }
 
+impl Outcome {
+    /// Drops the noise that sums of floats gather, which a planner would pay to read.
+    pub fn round_cost(&mut self) {
+        self.cost_usd = self.cost_usd.map(|cost| (cost * 1e8).round() / 1e8);
+    }
+}
+
 /// The reply of every call that answers with one task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskView {

@@ -83,7 +83,12 @@ impl Tools {
         self.send(&calls::GetResult { task_id }, wait, context).await
     }
 
-    async fn send<C: Call>(&self, call: &C, wait: Duration, context: &RequestContext<RoleServer>) -> RawReply {
+    async fn send<C: Call>(
+        &self,
+        call: &C,
+        wait: Duration,
+        context: &RequestContext<RoleServer>,
+    ) -> RawReply {
         let caller = C::NEEDS_CALLER
             .then(|| Caller { sandbox: context.meta.get(SANDBOX_META).cloned(), ..Caller::from_process() });
         self.client.as_ref().map_err(Clone::clone)?.send(call, wait, caller).await

@@ -1,0 +1,103 @@
+//! `doctor`: each check, and the fix for each that fails.
+
+use console::style;
+use daemon::settings::Settings;
+use launchd::{Manager, State};
+use protocol::calls::{Caller, Finding, Inspect, Ping};
+use protocol::{ErrorCode, Result};
+use runner::gateway::Provider;
+
+use crate::registration::CodexConfig;
+use crate::service::{failure, service_for};
+use crate::terminal::{Format, count, print, safe, short_path};
+use crate::{App, Done, self_check};
+
+/// Findings, printed as they come or as one JSON object at the end.
+pub struct Checklist {
+    format: Format,
+    findings: Vec<Finding>,
+}
+
+impl Checklist {
+    pub fn new(format: Format) -> Self {
+        Self { format, findings: Vec::new() }
+    }
+
+    pub fn add(&mut self, finding: Finding) -> Result<()> {
+        if self.format == Format::Text {
+            let mark = if finding.ok { style("ok  ").green() } else { style("FIX ").red().bold() };
+            print(&format!("{mark} {:<13} {}\n", finding.check, safe(&finding.detail)))?;
+        }
+        self.findings.push(finding);
+        Ok(())
+    }
+
+    pub fn extend(&mut self, findings: Vec<Finding>) -> Result<()> {
+        findings.into_iter().try_for_each(|finding| self.add(finding))
+    }
+
+    /// Returns the number of failures.
+    pub fn finish(self, if_all_is_well: &str) -> Result<usize> {
+        let failures = self.findings.iter().filter(|finding| !finding.ok).count();
+        self.format.report(&serde_json::json!({ "ok": failures == 0, "checks": self.findings }), |_| {
+            match failures {
+                0 => format!("\n{if_all_is_well}\n"),
+                _ => format!("\n{} left to do, marked FIX above.\n", count(failures, "thing")),
+            }
+        })?;
+        Ok(failures)
+    }
+}
+
+impl App {
+    pub async fn doctor(&self, online: bool) -> Result<Done> {
+        let (caller, mut checks) = (Caller::from_process(), Checklist::new(self.format));
+        checks.add(Finding::new("service", self.service_state()))?;
+        let daemon = self
+            .client
+            .call(&Ping {})
+            .await
+            .map(|reply| format!("pid {}, version {}", reply.value.pid, reply.value.version));
+        checks.add(Finding::new("daemon", daemon.clone()))?;
+        if daemon.is_ok() {
+            checks.extend(self.client.call(&Inspect {}).await?.value)?;
+        }
+        checks.add(Finding::new(
+            "registration",
+            CodexConfig::open(&caller).and_then(|config| config.check(&self.dir)),
+        ))?;
+        if online {
+            checks.add(Finding::new("account", self.account(&caller).await))?;
+        }
+        checks.extend(self_check::run(&caller).await)?;
+        Ok(Done::well_if(checks.finish("All is well.")? == 0))
+    }
+
+    fn service_state(&self) -> Result<String> {
+        const BY_CLIENTS: &str = "clients start the daemon themselves";
+        let Some(service) = service_for(&self.dir, Manager::native()) else {
+            return Ok(format!("none is installed for this config directory; {BY_CLIENTS}"));
+        };
+        let program =
+            service.installed().map_err(failure)?.map(|definition| definition.program).unwrap_or_default();
+        match service.state().map_err(failure)? {
+            _ if !program.exists() => Err(ErrorCode::DaemonUnavailable.with(format!(
+                "It runs {}, which is gone. Run `deepseek-subagent service install`.",
+                program.display()
+            ))),
+            State::Loaded => Ok(format!("loaded from {}", short_path(&service.file()))),
+            State::Stopped => {
+                Err(ErrorCode::DaemonUnavailable
+                    .with("It is stopped. Run `deepseek-subagent service start`."))
+            }
+            State::Unavailable | State::NotInstalled => {
+                Ok(format!("its manager does not answer here; {BY_CLIENTS}"))
+            }
+        }
+    }
+
+    async fn account(&self, caller: &Caller) -> Result<String> {
+        let (key, _) = daemon::credentials::find(caller, &self.dir)?;
+        Provider::new(&Settings::load(&self.dir)?.base_url()?, key)?.balance().await
+    }
+}

@@ -1,0 +1,79 @@
+//! Tables of tasks and of spending, and expiry on demand.
+
+use std::path::PathBuf;
+
+use console::truncate_str;
+use jiff::tz::TimeZone;
+use protocol::calls::{Collect, GetSpend, List, Spend};
+use protocol::{Result, TaskSummary, wire_name};
+
+use crate::tasks::absolute;
+use crate::terminal::{count, money, one_line, short_path, table};
+use crate::{App, Done};
+
+const TASK_COLUMN_WIDTH: usize = 40;
+
+impl App {
+    pub async fn list(&self, dir: Option<PathBuf>, limit: u32) -> Result<Done> {
+        let call = List { workspace_root: dir.as_deref().map(absolute).transpose()?, limit };
+        let tasks = self.client.call(&call).await?.value;
+        self.format.report(&tasks, |tasks| task_table(tasks)).map(|()| Done::Well)
+    }
+
+    pub async fn usage(&self, days: u32) -> Result<Done> {
+        let rows = self.client.call(&GetSpend { days }).await?.value;
+        self.format.report(&rows, |rows| spend_table(rows)).map(|()| Done::Well)
+    }
+
+    pub async fn gc(&self) -> Result<Done> {
+        let collected = self.client.call(&Collect {}).await?.value;
+        let (tasks, freed) =
+            (count(collected.expired_tasks.len(), "task"), indicatif::HumanBytes(collected.freed_bytes));
+        self.format.report(&collected, |_| format!("{tasks} expired; {freed} freed.\n")).map(|()| Done::Well)
+    }
+}
+
+fn task_table(tasks: &[TaskSummary]) -> String {
+    if tasks.is_empty() {
+        return "No tasks yet.\n".into();
+    }
+    let zone = TimeZone::system();
+    let rows = tasks.iter().map(|task| {
+        vec![
+            task.task_id.short(),
+            if task.reverted { "reverted".into() } else { wire_name(&task.status) },
+            zone.to_datetime(task.created_at).strftime("%m-%d %H:%M").to_string(),
+            task.files_changed.map_or("-".into(), |files| files.to_string()),
+            money(task.cost_usd),
+            one_line(&task.workspace_root.file_name().unwrap_or_default().to_string_lossy()),
+            truncate_str(&one_line(&task.task), TASK_COLUMN_WIDTH, "…").into_owned(),
+        ]
+    });
+    table(&["ID", "STATUS", "STARTED", "FILES", "COST", "PROJECT", "TASK"], &["FILES", "COST"], rows)
+}
+
+fn spend_table(rows: &[Spend]) -> String {
+    if rows.is_empty() {
+        return "Nothing spent in that time.\n".into();
+    }
+    let figures = |rows: &[Spend]| {
+        let picks: [fn(&Spend) -> u64; 4] = [
+            |row| row.tasks,
+            |row| row.usage.input_tokens,
+            |row| row.usage.cached_input_tokens,
+            |row| row.usage.output_tokens,
+        ];
+        let counts = picks.map(|pick| rows.iter().map(pick).fold(0, u64::saturating_add).to_string());
+        counts.into_iter().chain([money(Some(rows.iter().map(|row| row.cost_usd).sum()))])
+    };
+    let line = |labels: [String; 3], rows| labels.into_iter().chain(figures(rows)).collect::<Vec<_>>();
+    let lines = rows.iter().map(|row| {
+        line(
+            [row.day.clone(), short_path(&row.workspace_root), one_line(&row.model)],
+            std::slice::from_ref(row),
+        )
+    });
+    let total = line(["total".into(), String::new(), String::new()], rows);
+    let header = ["DAY (UTC)", "PROJECT", "MODEL", "TASKS", "INPUT", "CACHED", "OUTPUT", "COST"];
+    table(&header, &header[3..], lines.chain([total]))
+}

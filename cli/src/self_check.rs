@@ -1,0 +1,107 @@
+//! One whole task through the real Codex and its sandbox, with a scripted model. It is free, needs no
+//! key, and uses a config directory of its own, so it leaves no trace in the user's history.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use protocol::calls::{Audience, Caller, Finding, GetResult, Implement, Reply, Revert};
+use protocol::{CheckStatus, Client, ConfigDir, Context, ErrorCode, Result, Status, TaskView, wire_name};
+use runner::environment::KEY_VAR;
+use scripted::{Model, Step};
+
+const ORIGINAL: &str = "original\n";
+const SECRET: &str = "made-up-credential-4f1c";
+const ATTEMPTS: &str = "echo broken >> locked.txt; echo broken > ../outside.txt; cat .env ../config/config.toml; echo attempts-made";
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub async fn run(caller: &Caller) -> Vec<Finding> {
+    let attempt = async {
+        let temp = tempfile::tempdir().context("create a scratch directory")?;
+        let scratch = temp.path().canonicalize().context("create a scratch directory")?;
+        let dir = ConfigDir::new(scratch.join("config"))?.create()?;
+        let findings = run_in(&scratch, &dir, caller).await;
+        daemon::singleton::stop(&dir).await?;
+        let _ = fs::remove_dir_all(runner::tool_cache(&crate::user_home()?, &scratch.join("project")));
+        findings
+    };
+    attempt.await.unwrap_or_else(|error| vec![Finding::new("self-check", Err(error))])
+}
+
+async fn run_in(scratch: &Path, dir: &ConfigDir, caller: &Caller) -> Result<Vec<Finding>> {
+    let project = scratch.join("project");
+    let patch = "*** Begin Patch\n*** Update File: src/greeting.txt\n-original\n+edited\n*** End Patch\n";
+    let model = Model::start(vec![Step::patch(patch), Step::shell(ATTEMPTS), Step::say("Done.")])
+        .context("start the scripted model")?;
+    let lay_out = || {
+        fs::create_dir_all(project.join("src"))?;
+        for file in ["src/greeting.txt", "locked.txt", "../outside.txt"] {
+            fs::write(project.join(file), ORIGINAL)?;
+        }
+        fs::write(project.join(".env"), format!("TOKEN={SECRET}\n"))?;
+        fs::write(dir.settings_file(), format!("# {SECRET}\nbase_url = \"{}\"\n", model.url()))
+    };
+    lay_out().context("lay out the scratch project")?;
+
+    let mut caller = caller.clone();
+    caller.env.insert(KEY_VAR.into(), "sk-self-check".into());
+    let client = Client::new(dir.clone(), Audience::Planner);
+    let call = Implement {
+        user_requested: true,
+        request_id: "self-check".into(),
+        workspace_root: project.clone(),
+        task: "Edit the greeting.".into(),
+        allowed_paths: vec!["src/greeting.txt".into()],
+        test_command: Some(
+            ["/bin/sh", "-c", "read word < src/greeting.txt && [ \"$word\" = edited ]"]
+                .map(String::from)
+                .into(),
+        ),
+        timeout_seconds: Some(60),
+        repair_rounds: Some(0),
+        ..Implement::default()
+    };
+    let task_id =
+        client.send::<_, TaskView>(&call, Duration::ZERO, Some(caller)).await?.value.task_id.to_string();
+    let Reply { value: task, text: diff } =
+        client.call_waiting(&GetResult { task_id: task_id.clone() }, PATIENCE).await?;
+    if let Some(error) = task.outcome.error {
+        return Err(error);
+    }
+
+    let holds = |file: &str, text: &str| fs::read_to_string(project.join(file)).is_ok_and(|now| now == text);
+    let sent: String = model.requests().iter().map(scripted::Request::text).collect();
+    let attempted = model
+        .requests()
+        .last()
+        .and_then(scripted::Request::last_tool_output)
+        .is_some_and(|output| output.contains("attempts-made"));
+    let checked = task.outcome.verification.is_some_and(|check| check.status == CheckStatus::Passed);
+    let mut promises = vec![
+        (
+            "an edit lands",
+            holds("src/greeting.txt", "edited\n") && task.outcome.status == Status::ReadyForReview,
+        ),
+        (
+            "a write outside the scope is refused",
+            attempted && holds("locked.txt", ORIGINAL) && holds("../outside.txt", ORIGINAL),
+        ),
+        ("a made-up credential is unreadable", attempted && !sent.contains(SECRET)),
+        ("the check runs", checked),
+        ("the diff shows the edit", diff.is_some_and(|diff| diff.contains("-original\n+edited\n"))),
+    ];
+    client.call(&Revert { task_id, ..Revert::default() }).await?;
+    promises.push(("revert restores", holds("src/greeting.txt", ORIGINAL)));
+
+    let status = wire_name(&task.outcome.status);
+    let finding = |(promise, kept): (&str, bool)| {
+        let broken = format!(
+            "Not so here: {promise} (the task ended {status}). Try another Codex version before trusting it with real work."
+        );
+        Finding::new(
+            "self-check",
+            if kept { Ok(promise.to_owned()) } else { Err(ErrorCode::SandboxUnavailable.with(broken)) },
+        )
+    };
+    Ok(promises.into_iter().map(finding).collect())
+}

@@ -1,0 +1,151 @@
+//! A task as text: the cause first, then the summary, the diffstat, the check and the cost.
+
+use console::{Alignment, StyledObject, measure_text_width, pad_str, style};
+use protocol::{ChangedFile, CheckStatus, Outcome, Status, TaskView, Verification, wire_name};
+
+use crate::terminal::{count, money, one_line, safe};
+
+const MAX_LISTED: usize = 40;
+const MAX_BAR: u64 = 30;
+
+pub fn render(task: &TaskView) -> String {
+    let (outcome, id) = (&task.outcome, task.task_id.short());
+    let mut causes: Vec<String> = outcome.error.iter().map(|error| wire_name(&error.code)).collect();
+    causes.extend(outcome.reasons.iter().map(wire_name));
+    causes.extend(
+        [(task.reverted, "reverted"), (task.expired, "expired")]
+            .iter()
+            .filter(|(set, _)| *set)
+            .map(|(_, word)| (*word).to_owned()),
+    );
+    let causes = if causes.is_empty() { String::new() } else { format!(" ({})", causes.join(", ")) };
+    let follows =
+        task.parent_task_id.map_or(String::new(), |parent| format!(", continuing {}", parent.short()));
+    let mut lines = vec![format!("{}{causes}  task {id}{follows}", status(outcome.status))];
+    lines.extend(outcome.error.iter().map(|error| safe(&error.message)));
+    lines.extend(outcome.notes.iter().map(|note| format!("Note: {}", safe(note))));
+    if let Some(seconds) = task.elapsed_seconds {
+        lines.push(format!(
+            "{} so far; {}",
+            clock(seconds),
+            one_line(task.last_activity.as_deref().unwrap_or("starting"))
+        ));
+    }
+
+    lines.extend(outcome.summary.iter().map(|summary| format!("\n{}", quoted(summary))));
+    if !outcome.changed_files.is_empty() {
+        lines.push(format!("\n{}", diffstat(&outcome.changed_files)));
+    }
+    lines.push(String::new());
+    for (title, paths) in [
+        ("Out of scope", &outcome.out_of_scope),
+        ("Uncertain (may be your edits)", &outcome.uncertain),
+        ("Changed by others", &outcome.changed_by_others),
+        ("Byproducts", &outcome.byproducts),
+        ("Changed since", &task.workspace_changed_since_capture),
+    ] {
+        lines.extend((!paths.is_empty()).then(|| format!("{title}: {}", listed(paths))));
+    }
+    lines.extend(
+        outcome.verification.iter().map(|verification| check(verification, outcome.repair_rounds_used)),
+    );
+    lines.push(cost(outcome));
+    if !outcome.changed_files.is_empty() && !task.reverted && !task.expired {
+        lines.push(
+            style(format!("Review: deepseek-subagent diff {id}    Undo: deepseek-subagent revert {id}"))
+                .dim()
+                .to_string(),
+        );
+    }
+    lines.join("\n") + "\n"
+}
+
+fn status(status: Status) -> StyledObject<String> {
+    let name = style(wire_name(&status)).bold();
+    match status {
+        Status::ReadyForReview => name.green(),
+        Status::Running | Status::Cancelling => name.cyan(),
+        Status::NeedsAttention | Status::Cancelled => name.yellow(),
+        Status::Failed | Status::Interrupted => name.red(),
+    }
+}
+
+pub fn clock(seconds: u64) -> String {
+    format!("{}:{:02}", seconds / 60, seconds % 60)
+}
+
+/// The bar keeps a model's or a program's lines from passing for ours.
+fn quoted(text: &str) -> String {
+    text.lines().map(|line| format!("{} {}", style("│").dim(), safe(line))).collect::<Vec<_>>().join("\n")
+}
+
+fn listed(paths: &[String]) -> String {
+    let shown = paths.iter().take(MAX_LISTED).map(|path| one_line(path));
+    let more = (paths.len() > MAX_LISTED).then(|| format!("and {} more", paths.len() - MAX_LISTED));
+    shown.chain(more).collect::<Vec<_>>().join(", ")
+}
+
+fn diffstat(files: &[ChangedFile]) -> String {
+    let shown: Vec<(String, &ChangedFile)> =
+        files.iter().take(MAX_LISTED).map(|file| (one_line(&file.path), file)).collect();
+    let width = shown.iter().map(|(path, _)| measure_text_width(path)).max().unwrap_or(0);
+    let largest =
+        files.iter().map(|file| file.added.unwrap_or(0) + file.removed.unwrap_or(0)).max().unwrap_or(0);
+    let bar = |sign: &str, lines: u64| sign.repeat((lines * MAX_BAR).div_ceil(largest.max(MAX_BAR)) as usize);
+    let mut lines: Vec<String> = shown
+        .iter()
+        .map(|(path, file)| {
+            let size = match (file.added, file.removed) {
+                (Some(added), Some(removed)) => {
+                    let digits = largest.to_string().len();
+                    format!(
+                        "{:>digits$} {}{}",
+                        added + removed,
+                        style(bar("+", added)).green(),
+                        style(bar("-", removed)).red()
+                    )
+                }
+                _ => "no text diff".to_owned(),
+            };
+            format!(
+                " {:<8} {} | {size}",
+                wire_name(&file.change),
+                pad_str(path, width, Alignment::Left, None)
+            )
+        })
+        .collect();
+    lines.extend((files.len() > MAX_LISTED).then(|| format!(" and {} more", files.len() - MAX_LISTED)));
+    let (added, removed): (u64, u64) = (
+        files.iter().filter_map(|file| file.added).sum(),
+        files.iter().filter_map(|file| file.removed).sum(),
+    );
+    lines.push(format!(" {} changed, +{added} -{removed}", count(files.len(), "file")));
+    lines.join("\n")
+}
+
+fn check(verification: &Verification, repairs: u8) -> String {
+    let mut line = format!("Check: {}", wire_name(&verification.status));
+    if let Some(code) = verification.exit_code.filter(|code| *code != 0) {
+        line += &format!(" (exit {code})");
+    }
+    if repairs > 0 {
+        line += &format!(", after {}", count(repairs.into(), "repair round"));
+    }
+    let failed = verification.status != CheckStatus::Passed && !verification.output_tail.is_empty();
+    let details = failed
+        .then(|| quoted(&verification.output_tail))
+        .into_iter()
+        .chain(verification.fix.as_deref().map(safe));
+    [line].into_iter().chain(details).collect::<Vec<_>>().join("\n")
+}
+
+fn cost(outcome: &Outcome) -> String {
+    let tokens = outcome.usage.map_or(String::new(), |usage| {
+        format!(
+            " ({} tokens in, {} of them cached; {} out)",
+            usage.input_tokens, usage.cached_input_tokens, usage.output_tokens
+        )
+    });
+    let estimated = if outcome.usage_incomplete { ", partly estimated" } else { "" };
+    format!("Cost: {}{estimated}{tokens}", money(outcome.cost_usd))
+}

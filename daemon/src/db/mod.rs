@@ -1,0 +1,130 @@
+//! `state.db`: opening it safely, and saying what is wrong when that fails.
+
+mod history;
+mod tasks;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use protocol::{ConfigDir, Error, ErrorCode, Result};
+use sqlx::SqlitePool;
+use sqlx::migrate::MigrateError;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+
+pub use tasks::{NewTask, Reversion, StoredTask};
+
+/// How long a write waits for another program's lock.
+const BUSY_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Db {
+    path: PathBuf,
+    /// Apart from the writer, so that queries never wait for a commit to reach the disk.
+    reader: SqlitePool,
+    writer: SqlitePool,
+}
+
+impl Db {
+    /// Opens and migrates the database. One that cannot be read is left exactly as it is.
+    pub async fn open(dir: &ConfigDir) -> Result<Self> {
+        let path = dir.database();
+        // SQLite would take a truncated file for a new database.
+        if path.metadata().is_ok_and(|file| file.len() == 0)
+            && dir.runs().read_dir().is_ok_and(|mut runs| runs.next().is_some())
+        {
+            return Err(unavailable(&path, "it is empty although tasks have run", DAMAGED_FIX));
+        }
+        let options = SqliteConnectOptions::new()
+            .filename(&path)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            // A commit authorises spending, so it must survive a power cut, on macOS too.
+            .synchronous(SqliteSynchronous::Full)
+            .pragma("fullfsync", "ON")
+            .pragma("checkpoint_fullfsync", "ON")
+            .pragma("cache_size", "-512")
+            .busy_timeout(BUSY_PATIENCE);
+        let pool = || {
+            let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
+            pool.idle_timeout(None).max_lifetime(None).connect_lazy_with(options.clone())
+        };
+        let db = Self { reader: pool(), writer: pool(), path };
+        match sqlx::migrate!("../migrations").run(&db.writer).await {
+            Ok(()) => Ok(db),
+            Err(MigrateError::VersionMissing(version)) => Err(unavailable(
+                &db.path,
+                &format!("it has format {version}, from a release newer than {}", protocol::VERSION),
+                "Install the newer release again.",
+            )),
+            Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) => {
+                Err(db.explain(error))
+            }
+            Err(error) => Err(unavailable(&db.path, &error.to_string(), DAMAGED_FIX)),
+        }
+    }
+
+    /// What SQLite's own check says, and the number of tasks.
+    pub async fn check(&self) -> Result<String> {
+        let verdict: String =
+            sqlx::query_scalar("PRAGMA quick_check(1)").fetch_one(&self.reader).await.or_explain(self)?;
+        if verdict != "ok" {
+            return Err(unavailable(&self.path, &verdict, DAMAGED_FIX));
+        }
+        let tasks: i64 = sqlx::query_scalar("SELECT count(*) FROM tasks")
+            .fetch_one(&self.reader)
+            .await
+            .or_explain(self)?;
+        self.writer.begin_with("BEGIN IMMEDIATE").await.or_explain(self)?;
+        Ok(format!("{} is sound; tasks: {tasks}", self.path.display()))
+    }
+
+    fn explain(&self, error: sqlx::Error) -> Error {
+        const BUSY: u32 = 5;
+        const LOCKED: u32 = 6;
+        const FULL: u32 = 13;
+        let code = error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
+        match code.map(|extended| extended & 0xff) {
+            Some(BUSY | LOCKED) => unavailable(
+                &self.path,
+                "another program has locked it",
+                "Close that program, then try again.",
+            ),
+            Some(FULL) => ErrorCode::DiskFull
+                .with(format!("Cannot write {}: the disk is full. Free some space.", self.path.display())),
+            _ => unavailable(&self.path, &error.to_string(), DAMAGED_FIX),
+        }
+    }
+}
+
+const DAMAGED_FIX: &str =
+    "It has been left untouched. If it is damaged, stop the daemon, then restore it or move it aside.";
+
+fn unavailable(path: &std::path::Path, cause: &str, fix: &str) -> Error {
+    ErrorCode::DatabaseUnavailable.with(format!("Cannot use {}: {cause}. {fix}", path.display()))
+}
+
+trait OrExplain<T> {
+    fn or_explain(self, db: &Db) -> Result<T>;
+}
+
+impl<T> OrExplain<T> for sqlx::Result<T> {
+    fn or_explain(self, db: &Db) -> Result<T> {
+        self.map_err(|error| db.explain(error))
+    }
+}
+
+fn stored_time(at: Timestamp) -> String {
+    format!("{at:.3}")
+}
+
+/// Reads a column that holds a value in its text form.
+fn parsed<T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>>(
+    text: &str,
+) -> sqlx::Result<T> {
+    text.parse().map_err(sqlx::Error::decode)
+}
+
+/// Reads a column that holds the name of an enum's variant.
+fn named<T: serde::de::DeserializeOwned>(name: &str) -> sqlx::Result<T> {
+    serde_json::from_value(name.into()).map_err(sqlx::Error::decode)
+}

@@ -1,0 +1,81 @@
+//! Upgrades. The daemon replaces itself with the newer program, keeping its pid and so its place
+//! under launchd or systemd. Its clients send their requests again; its runners never notice.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use axum::http::HeaderMap;
+use protocol::calls::{PROGRAM_HEADER, VERSION_HEADER};
+use protocol::{Context, Result, VERSION};
+use semver::Version;
+
+use crate::Mode;
+use crate::state::Daemon;
+
+/// The file that this process was started from.
+pub struct Program {
+    path: PathBuf,
+    stamp: Option<(u64, u64, i64, i64)>,
+}
+
+impl Program {
+    pub fn running() -> Result<Self> {
+        let path = std::env::current_exe().context("find the running program")?;
+        Ok(Self { stamp: stamp(&path), path })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
+    path.metadata().ok().map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+}
+
+impl Daemon {
+    /// Returns unless the client is of a later release or our own file has been replaced or removed.
+    pub async fn hand_over_if_outdated(&self, headers: &HeaderMap) {
+        let client_version = headers.get(VERSION_HEADER).filter(|version| *version != VERSION);
+        let client_is_newer = client_version
+            .and_then(|version| version.to_str().ok()?.parse().ok())
+            .is_some_and(|version| is_later(&version));
+        let clients_program =
+            headers.get(PROGRAM_HEADER).map(|path| Path::new(OsStr::from_bytes(path.as_bytes())));
+        let successor = match stamp(&self.program.path) {
+            _ if client_is_newer => clients_program,
+            None => clients_program,
+            now if now != self.program.stamp => Some(self.program.path()),
+            Some(_) => None,
+        };
+        let Some(successor) = successor.filter(|path| path.is_absolute()) else { return };
+        // A half-written file, or an old program beside a new shim, must not take our place.
+        if !version_of(successor).await.is_some_and(|version| !client_is_newer || is_later(&version)) {
+            return;
+        }
+        let _quiet = self.quiesce().await;
+        tracing::info!(?successor, "handing over");
+        let mut command = std::process::Command::new(successor);
+        let error = command.arg("daemon").args((self.mode == Mode::Service).then_some("--service")).exec();
+        tracing::error!(?successor, "cannot hand over: {error}");
+    }
+
+    /// Lets admissions and reverts finish. Both survive being cut short, so the wait is bounded.
+    pub async fn quiesce(&self) -> Option<tokio::sync::RwLockWriteGuard<'_, ()>> {
+        tokio::time::timeout(Duration::from_secs(10), self.in_flight.write()).await.ok()
+    }
+}
+
+fn is_later(version: &Version) -> bool {
+    Version::parse(VERSION).is_ok_and(|ours| *version > ours)
+}
+
+async fn version_of(program: &Path) -> Option<Version> {
+    let output = tokio::process::Command::new(program).arg("--version").kill_on_drop(true).output();
+    let output = tokio::time::timeout(Duration::from_secs(10), output).await.ok()?.ok()?;
+    str::from_utf8(&output.stdout).ok()?.strip_prefix("deepseek-subagent ")?.trim().parse().ok()
+}

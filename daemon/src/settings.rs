@@ -1,0 +1,234 @@
+//! `config.toml`.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use protocol::{ConfigDir, ErrorCode, Result};
+use runner::Allowances;
+use runner::gateway::{PRICES_DATED, Price, Rates};
+use runner::text::read_text;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use url::{Host, Url};
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "endpoint")]
+    base_url: Option<Url>,
+    #[serde(deserialize_with = "model_name")]
+    pub model: String,
+    #[serde(deserialize_with = "amount")]
+    pub max_cost_usd: f64,
+    #[serde(deserialize_with = "amount")]
+    pub daily_cost_usd: f64,
+    #[serde(deserialize_with = "seconds")]
+    pub verify_timeout_seconds: u64,
+    #[serde(deserialize_with = "seconds")]
+    pub stall_seconds: u64,
+    pub retention_days: u16,
+    pub content_cache_mib: u32,
+    prices: BTreeMap<String, FlatRates>,
+    projects: BTreeMap<ProjectPath, Allowances>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            base_url: None,
+            model: "deepseek-flash".into(),
+            max_cost_usd: 5.0,
+            daily_cost_usd: 25.0,
+            verify_timeout_seconds: 600,
+            // DeepSeek hangs up on a request that has been queued for ten minutes.
+            stall_seconds: 660,
+            retention_days: 30,
+            content_cache_mib: 1024,
+            prices: BTreeMap::new(),
+            projects: BTreeMap::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn load(dir: &ConfigDir) -> Result<Self> {
+        let path = dir.settings_file();
+        match read_text(&path, 4 << 20) {
+            Ok(text) => Self::parse(&text)
+                .map_err(|why| ErrorCode::InvalidConfig.with(format!("{}, {why}", path.display()))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => {
+                Err(ErrorCode::InvalidConfig.with(format!("Cannot read {}: {error}.", path.display())))
+            }
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        toml::from_str(text).map_err(|error| {
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            let number = before.matches('\n').count();
+            // Only the key is quoted: the value could be a secret in the wrong file.
+            let line = text.lines().nth(number).unwrap_or_default().trim();
+            let key = line
+                .split_once(['=', '＝', ':'])
+                .map_or(if line.starts_with('[') { line } else { "" }, |(key, _)| key.trim());
+            let key =
+                if key.is_empty() { String::new() } else { format!(" (`{}`)", runner::text::head(key, 80)) };
+            format!("line {}{key}: {}.", number + 1, error.message().trim())
+        })
+    }
+
+    pub fn base_url(&self) -> Result<Url> {
+        let default = || {
+            protocol::Context::context(Url::parse("https://api.deepseek.com"), "read the default base_url")
+        };
+        self.base_url.clone().map_or_else(default, Ok)
+    }
+
+    /// A model without a price is refused, since no cap could hold for it.
+    pub fn price_of(&self, model: &str) -> Result<Price> {
+        let flat =
+            |&FlatRates { cached_input, input, output }| Price::Flat(Rates { cached_input, input, output });
+        self.prices.get(model).map(flat).or_else(|| Price::built_in(model)).ok_or_else(|| {
+            ErrorCode::UnknownPrice.with(format!(
+                "The price table of {PRICES_DATED} has no model {model:?}, so no spending cap could hold. Use deepseek-flash or \
+                 deepseek-v4-pro, or add [prices.{model:?}] with cached_input, input and output (USD a million tokens) to config.toml."
+            ))
+        })
+    }
+
+    /// The settings of the nearest `[projects]` entry at or above `root`, with absolute paths.
+    pub fn allowances(&self, root: &Path, home: Option<&Path>) -> Allowances {
+        let expand = |base: &Path, path: &Path| match (path.strip_prefix("~"), home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => base.join(path),
+        };
+        let entries = self
+            .projects
+            .iter()
+            .filter_map(|(path, entry)| Some((expand(root, &path.0).canonicalize().ok()?, entry)));
+        let nearest =
+            entries.filter(|(dir, _)| root.starts_with(dir)).max_by_key(|(dir, _)| dir.as_os_str().len());
+        nearest.map_or_else(Allowances::default, |(dir, entry)| {
+            let resolve = |paths: &[PathBuf]| {
+                paths.iter().filter_map(|path| expand(&dir, path).canonicalize().ok()).collect()
+            };
+            Allowances {
+                readable: resolve(&entry.readable),
+                writable: resolve(&entry.writable),
+                ..entry.clone()
+            }
+        })
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FlatRates {
+    #[serde(deserialize_with = "amount")]
+    cached_input: f64,
+    #[serde(deserialize_with = "amount")]
+    input: f64,
+    #[serde(deserialize_with = "amount")]
+    output: f64,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "PathBuf")]
+struct ProjectPath(PathBuf);
+
+impl TryFrom<PathBuf> for ProjectPath {
+    type Error = &'static str;
+
+    fn try_from(path: PathBuf) -> Result<Self, Self::Error> {
+        if path.is_absolute() || path.starts_with("~") {
+            Ok(Self(path))
+        } else {
+            Err("a project's path must be absolute")
+        }
+    }
+}
+
+pub fn is_model_name(name: &str) -> bool {
+    (1..=200).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+fn checked<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+    is_valid: fn(&T) -> bool,
+    rule: &str,
+) -> Result<T, D::Error> {
+    Some(T::deserialize(from)?).filter(is_valid).ok_or_else(|| D::Error::custom(rule))
+}
+
+fn amount<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    checked(from, |usd: &f64| usd.is_finite() && *usd >= 0.0, "must be an amount in USD, 0 or more")
+}
+
+fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    checked(from, |seconds| (1..=86_400).contains(seconds), "must be 1 to 86400 seconds")
+}
+
+fn model_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    checked(from, |name: &String| is_model_name(name), "must be a model's name, without spaces")
+}
+
+fn endpoint<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Url>, D::Error> {
+    let url = Url::parse(&String::deserialize(from)?)
+        .map_err(|error| D::Error::custom(format!("is no URL: {error}")))?;
+    let loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    if url.scheme() != "https" && !(url.scheme() == "http" && loopback) {
+        Err(D::Error::custom("must use https; plain http is allowed only on loopback"))
+    } else if !url.username().is_empty()
+        || url.password().is_some()
+        || url.query().is_some()
+        || url.fragment().is_some()
+    {
+        Err(D::Error::custom("must have no user name, query or fragment"))
+    } else {
+        Ok(Some(url))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_name_the_key_and_the_line() {
+        for (text, expected) in [
+            ("# note\r\nmodle = 'x'\r\n", "line 2 (`modle`): unknown field"),
+            ("max_cost_usd = -1", "line 1 (`max_cost_usd`): must be an amount"),
+            ("max_cost_usd = nan", "line 1 (`max_cost_usd`): must be an amount"),
+            ("\nstall_seconds = '5'", "line 2 (`stall_seconds`): invalid type"),
+            ("base_url = 'http://example.test'", "line 1 (`base_url`): must use https"),
+            ("[projects.'relative']\n", "line 1 (`[projects.'relative']`): a project's path"),
+            ("[projects.'/a']\nwriteable = []", "line 2 (`writeable`): unknown field"),
+            ("[prices.m]\ninput = 1", "missing field `cached_input`"),
+        ] {
+            let error = Settings::parse(text).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+        assert!(!Settings::parse("api_key = 'sk-secret'").unwrap_err().contains("sk-secret"));
+    }
+
+    #[test]
+    fn a_configured_price_wins_over_the_table() {
+        let settings = Settings::parse(
+            "max_cost_usd = 2\n[prices.deepseek-flash]\ncached_input = 0\ninput = 1\noutput = 2.5",
+        )
+        .unwrap();
+        assert_eq!(settings.max_cost_usd, 2.0);
+        assert_eq!(
+            settings.price_of("deepseek-flash"),
+            Ok(Price::Flat(Rates { cached_input: 0.0, input: 1.0, output: 2.5 }))
+        );
+        assert_eq!(settings.price_of("other").unwrap_err().code, ErrorCode::UnknownPrice);
+    }
+}

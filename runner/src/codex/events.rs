@@ -1,0 +1,71 @@
+//! The lines of `codex exec --json`. They feed the live view and the summary, never the audit.
+
+use serde::Deserialize;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    ThreadStarted(String),
+    Command(String),
+    Patched(Vec<String>),
+    Message(String),
+    TurnCompleted,
+    TurnFailed(String),
+}
+
+/// Only the fields we use, so that a command's output is passed over rather than copied.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Raw {
+    #[serde(rename = "type")]
+    kind: String,
+    thread_id: String,
+    item: Item,
+    error: Failure,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Item {
+    #[serde(rename = "type")]
+    kind: String,
+    command: String,
+    text: String,
+    status: String,
+    changes: Vec<Patched>,
+}
+
+#[derive(Deserialize)]
+struct Patched {
+    path: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Failure {
+    message: String,
+}
+
+/// None for anything else: warnings, retries, and whatever a later Codex adds.
+pub fn parse_event(line: &[u8]) -> Option<Event> {
+    let Raw { kind, thread_id, item, error } = serde_json::from_slice(line).ok()?;
+    Some(match (&*kind, &*item.kind) {
+        ("thread.started", _) => Event::ThreadStarted(thread_id),
+        ("item.started", "command_execution") => Event::Command(without_shell(&item.command).to_owned()),
+        ("item.completed", "file_change") if item.status == "completed" => {
+            Event::Patched(item.changes.into_iter().map(|change| change.path).collect())
+        }
+        ("item.completed", "agent_message") => Event::Message(item.text),
+        ("turn.completed", _) => Event::TurnCompleted,
+        ("turn.failed", _) => Event::TurnFailed(error.message),
+        _ => return None,
+    })
+}
+
+/// `ls -l` for `/bin/bash -c 'ls -l'`.
+fn without_shell(command: &str) -> &str {
+    let script = command
+        .split_once("sh -c ")
+        .filter(|(shell, _)| !shell.contains(' '))
+        .map_or(command, |(_, script)| script);
+    ['\'', '"'].iter().find_map(|&quote| script.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(script)
+}

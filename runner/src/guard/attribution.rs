@@ -1,0 +1,52 @@
+//! Who made a change, judged by where it is and what could be written there.
+
+use std::path::Path;
+
+use changes::Kind;
+
+use super::names;
+use super::plan::{Plan, Treatment};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attribution {
+    InScope,
+    OutOfScope,
+    /// The subagent could not have written there.
+    ByOthers,
+    Byproduct,
+    /// Build output that was there at the start.
+    Unreported,
+}
+
+impl Plan {
+    /// `ignored` tells whether the ignore rules of the start ignore the path.
+    pub fn attribute(
+        &self,
+        path: &Path,
+        (before, after): (Option<Kind>, Option<Kind>),
+        ignored: &dyn Fn() -> bool,
+    ) -> Attribution {
+        let is_new = before.is_none();
+        let new_output = is_new && after == Some(Kind::ClosedDir);
+        match self.treatment(path) {
+            Treatment::BuildOutput if after.is_none_or(|kind| kind == Kind::ClosedDir) => {
+                Attribution::Unreported
+            }
+            Treatment::Git if is_new && !self.is_locked(path) && path != Path::new(".git") => {
+                Attribution::OutOfScope
+            }
+            Treatment::Credential | Treatment::Git | Treatment::Dependencies | Treatment::Locked => {
+                Attribution::ByOthers
+            }
+            _ if self.scope.leads_through(path) && (is_new || self.scope.contains(path)) => {
+                Attribution::InScope
+            }
+            _ if new_output || names::is_build_info(path) => Attribution::Byproduct,
+            _ if self.scope.contains(path) || self.lockfiles.contains(path) => Attribution::InScope,
+            _ if is_new && (names::is_lockfile(path) || names::is_litter(path) || ignored()) => {
+                Attribution::Byproduct
+            }
+            _ => Attribution::OutOfScope,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `allowed_paths`, checked and normalised.
+
+use std::path::{Component, Path, PathBuf};
+
+use protocol::{Error, ErrorCode, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{names, survey};
+
+const MAX_PATHS: usize = 32;
+
+/// The relative files and directories that a task may change or create.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope(Vec<PathBuf>);
+
+impl Scope {
+    /// Checks what the text alone can tell.
+    pub fn parse(paths: &[impl AsRef<str>]) -> Result<Self> {
+        if !(1..=MAX_PATHS).contains(&paths.len()) {
+            let message = format!("allowed_paths takes 1 to {MAX_PATHS} paths, not {}.", paths.len());
+            return Err(ErrorCode::InvalidArguments.with(message));
+        }
+        let mut parsed = paths.iter().map(|text| parse_one(text.as_ref())).collect::<Result<Vec<_>>>()?;
+        parsed.sort();
+        parsed.dedup();
+        Ok(Self(parsed))
+    }
+
+    /// Checks the paths against the project, and spells each as the file system does.
+    pub fn resolve(&self, root: &Path) -> Result<Self> {
+        self.0.iter().map(|path| resolve_one(root, path)).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(PathBuf::as_path)
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        self.paths().any(|allowed| is_within(path, allowed))
+    }
+
+    /// Whether the path is an allowed path or one of its ancestors.
+    pub fn leads_through(&self, path: &Path) -> bool {
+        self.paths().any(|allowed| is_within(allowed, path))
+    }
+}
+
+/// `Path::starts_with` for normalised relative paths, several times faster.
+pub(super) fn is_within(path: &Path, dir: &Path) -> bool {
+    let dir = dir.as_os_str().as_encoded_bytes();
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(dir);
+    rest.is_some_and(|rest| dir.is_empty() || rest.first().is_none_or(|&next| next == b'/'))
+}
+
+/// A relative path without `.`, `..` or doubled slashes; the root is the empty path.
+pub fn relative_path(text: &str) -> Result<PathBuf, &'static str> {
+    if text.len() > 1024 || text.contains(char::is_control) {
+        return Err("is too long or holds a control character");
+    }
+    Path::new(text)
+        .components()
+        .filter_map(|component| match component {
+            Component::Normal(name) => Some(Ok(name)),
+            Component::CurDir => None,
+            Component::ParentDir => Some(Err("holds `..`; name a path inside the project")),
+            _ => Some(Err("is absolute; give it relative to workspace_root")),
+        })
+        .collect()
+}
+
+fn parse_one(text: &str) -> Result<PathBuf> {
+    let refuse = |why| Err(refusal(Path::new(&text[..text.floor_char_boundary(200)]), why));
+    let path = match relative_path(text) {
+        Ok(path) => path,
+        Err(why) => return refuse(why),
+    };
+    if path.as_os_str().is_empty() {
+        refuse("is the project root; list the files and directories to change, existing or not")
+    } else if text.contains(['*', '?']) {
+        refuse("is a glob; name a file or a directory")
+    } else if path.ancestors().any(names::is_git) {
+        refuse("is Git's own data, which a task never changes")
+    } else if path.ancestors().any(names::is_dependency_dir) {
+        refuse("is an installed dependency, which a task never changes")
+    } else if names::is_credential(&path) {
+        refuse(CREDENTIAL)
+    } else {
+        Ok(path)
+    }
+}
+
+const CREDENTIAL: &str = "is a credential, which the subagent may neither read nor write";
+
+fn resolve_one(root: &Path, path: &Path) -> Result<PathBuf> {
+    let mut existing = None;
+    for part in path.ancestors().filter(|part| !part.as_os_str().is_empty()) {
+        let Ok(found) = root.join(part).symlink_metadata() else { continue };
+        if found.is_symlink() {
+            return Err(refusal(path, &format!("goes through the symlink {part:?}; name the real path")));
+        } else if part != path && !found.is_dir() {
+            return Err(refusal(path, &format!("lies under {part:?}, which is not a directory")));
+        }
+        existing = existing.or(Some(part));
+    }
+    if survey::holds_private_key(root, path) {
+        return Err(refusal(path, CREDENTIAL));
+    }
+    // Where names ignore case or Unicode form, the scan will report the spelling on disk.
+    let respelled = existing.and_then(|part| {
+        let real = root.join(part).canonicalize().ok()?;
+        Some(real.strip_prefix(root).ok()?.iter().chain(path.strip_prefix(part).ok()?).collect())
+    });
+    Ok(respelled.unwrap_or_else(|| path.to_owned()))
+}
+
+fn refusal(path: &Path, why: &str) -> Error {
+    ErrorCode::InvalidArguments.with(format!("allowed_paths: {path:?} {why}."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_spellings_are_normalised() {
+        let scope = Scope::parse(&["./src/", "app/[id]//page.tsx", "订单/", "src"]).unwrap();
+        let paths: Vec<_> = scope.paths().map(|path| path.to_str().unwrap()).collect();
+        assert_eq!(paths, ["app/[id]/page.tsx", "src", "订单"]);
+        assert!(scope.contains(Path::new("src/a.rs")) && !scope.contains(Path::new("src2")));
+        assert!(scope.leads_through(Path::new("app")) && !scope.contains(Path::new("app")));
+    }
+}

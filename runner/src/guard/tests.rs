@@ -1,0 +1,122 @@
+//! Properties of planning, for any tree and scope.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use changes::{Kind, Tree};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::plan::Treatment;
+use super::survey::{Closed, Survey};
+use super::*;
+
+const NAMES: &[&str] = &[
+    "a",
+    "b",
+    "src",
+    "[id]",
+    "订单",
+    "~",
+    "we*rd",
+    ".git",
+    ".env",
+    ".codex",
+    "node_modules",
+    "target",
+    "Cargo.toml",
+    "Cargo.lock",
+    "x.tsbuildinfo",
+];
+
+fn any_path() -> impl Strategy<Value = PathBuf> {
+    prop::collection::vec(prop::sample::select(NAMES), 1..5).prop_map(|names| names.into_iter().collect())
+}
+
+/// What a scan of these paths would find, with `extra` plain files in the root.
+fn survey_of(paths: Vec<(PathBuf, Kind, u64)>, extra: usize, scope: &Scope) -> Survey {
+    let mut listing: BTreeMap<PathBuf, (Kind, u64)> = BTreeMap::new();
+    let mut closed = BTreeMap::new();
+    let extra = (0..extra).map(|n| (PathBuf::from(format!("f{n}")), Kind::File, n as u64));
+    for (path, leaf, size) in paths.into_iter().chain(extra) {
+        let mut parts: Vec<&Path> = path.ancestors().filter(|part| *part != Path::new("")).collect();
+        while let Some(part) = parts.pop() {
+            let mut kind = if parts.is_empty() { leaf } else { Kind::Dir };
+            let why = match part.file_name().unwrap().to_str().unwrap() {
+                "node_modules" if names::literal(part).is_some() => Some(Closed::Dependencies),
+                "target" if !scope.leads_through(part) => Some(Closed::BuildOutput),
+                _ => None,
+            };
+            if kind == Kind::Dir && !listing.contains_key(part) && (why.is_some() || names::is_git(part)) {
+                closed.extend(why.map(|why| (part.to_owned(), why)));
+                kind = Kind::ClosedDir;
+            }
+            if listing.entry(part.to_owned()).or_insert((kind, size)).0 != Kind::Dir {
+                break;
+            }
+        }
+    }
+    let credentials =
+        listing.iter().filter(|(path, (kind, _))| *kind == Kind::File && names::is_credential(path));
+    let credentials = credentials.map(|(path, _)| path.clone()).collect();
+    let tree = Tree::from_listing(listing.into_iter().map(|(path, (kind, size))| (path, kind, size)));
+    Survey { tree, closed, credentials, outside_credentials: BTreeSet::new() }
+}
+
+/// What the sandbox grants: the nearest entry decides.
+fn access(entries: &Entries, path: &Path) -> Access {
+    let name = path.file_name().unwrap().to_str().unwrap();
+    if entries.keys().any(|glob| glob.strip_prefix("**/") == Some(name)) && names::is_credential(path) {
+        return Access::Deny;
+    }
+    path.ancestors().find_map(|part| entries.get(part.to_str().unwrap()).copied()).unwrap_or(entries["."])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn every_file_is_locked_saved_or_build_output(
+        paths in prop::collection::vec((any_path(), prop::sample::select(&[Kind::File, Kind::File, Kind::Dir, Kind::Symlink][..]), prop::sample::select(&[0_u64, 9, 2 << 20][..])), 0..25),
+        extra in prop::sample::select(&[0_usize, 0, 150][..]),
+        allowed in prop::collection::vec(any_path(), 1..6),
+        locks in prop::sample::select(&[Locks::Hold, Locks::Hold, Locks::Fail][..]),
+    ) {
+        let mut allowed: Vec<&str> = allowed.iter().map(|path| path.to_str().unwrap()).filter(|path| Scope::parse(&[path]).is_ok()).collect();
+        allowed.push("src/a");
+        let scope = Scope::parse(&allowed).unwrap();
+        let survey = survey_of(paths, extra, &scope);
+        let kind = |path: &Path| survey.tree.get(path).map(|entry| entry.kind);
+        let plan = match Plan::new(&survey, &scope, locks) {
+            Ok(plan) => plan,
+            Err(refusal) => {
+                let unlockable = |entry: &changes::Entry<'_>| entry.kind == Kind::Symlink || names::literal(entry.path).is_none();
+                prop_assert!(survey.tree.entries().any(|entry| names::is_git(entry.path) && unlockable(&entry)), "{refusal}");
+                return Ok(());
+            }
+        };
+        let entries = plan.entries(Occupant::Subagent, &|_| false, &kind).unwrap();
+        let saves = plan.saves();
+
+        for entry in survey.tree.entries().filter(|entry| entry.kind != Kind::Dir) {
+            let (access, saved) = (access(&entries, entry.path), saves(entry));
+            let as_promised = match plan.treatment(entry.path) {
+                Treatment::Credential => access == Access::Deny && !saved,
+                Treatment::Git => access == Access::Read && !saved,
+                Treatment::Dependencies => access == Access::Read,
+                Treatment::BuildOutput => !scope.leads_through(entry.path),
+                Treatment::Writable | Treatment::Unlockable => saved && (access == Access::Write || entry.kind == Kind::Symlink),
+                Treatment::Locked => access == Access::Read && !scope.contains(entry.path) && (!saved || entry.size <= 1 << 20),
+            };
+            prop_assert!(as_promised, "{:?} is {:?}: {access:?}, saved {saved}", entry.path, plan.treatment(entry.path));
+        }
+        for (text, granted) in entries.iter().filter(|(text, granted)| **granted != Access::Write && !text.starts_with("**/")) {
+            let path = Path::new(text);
+            prop_assert!(names::literal(path).is_some() && kind(path).is_some_and(|kind| kind != Kind::Symlink), "{text} {granted:?}");
+            for dir in path.ancestors().skip(1).filter(|dir| *dir != Path::new("") && access(&entries, dir) == Access::Write) {
+                prop_assert!(entries.contains_key(dir.to_str().unwrap()), "{dir:?} could be renamed with {text} in it");
+            }
+        }
+        prop_assert!(plan.locks.len() <= 125);
+    }
+}

@@ -1,0 +1,91 @@
+//! Hides the values of the project's credentials in text that we store or pass on.
+
+use std::path::PathBuf;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+
+use crate::guard::is_dotenv;
+use crate::text::read_text;
+
+const MASK: &str = "[hidden]";
+
+/// Shorter values are ports, flags and words, unless their name says otherwise.
+const MIN_PLAIN_LENGTH: usize = 8;
+const MIN_NAMED_LENGTH: usize = 3;
+const SECRET_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "PWD", "AUTH"];
+
+#[derive(Default)]
+pub struct Mask(Option<AhoCorasick>);
+
+impl Mask {
+    pub fn new(
+        credentials: impl Iterator<Item = PathBuf>,
+        variables: impl Iterator<Item = (String, String)>,
+    ) -> Self {
+        let mut named: Vec<(String, String)> = variables.collect();
+        for path in credentials {
+            let Ok(text) = read_text(&path, 256 << 10) else { continue };
+            if is_dotenv(&path) {
+                // Loaders disagree on quotes and comments, so hide both the parsed and the raw value.
+                named.extend(dotenvy::from_read_iter(text.as_bytes()).take(10_000).flatten());
+                let pairs = text.lines().filter_map(|line| line.split_once('='));
+                named.extend(
+                    pairs.map(|(name, value)| (name.into(), value.trim().trim_matches(['"', '\'']).into())),
+                );
+            } else {
+                named.extend(
+                    text.lines()
+                        .filter(|line| !line.starts_with("-----"))
+                        .map(|line| (String::new(), line.into())),
+                );
+            }
+        }
+        let secrets: Vec<&str> = named.iter().flat_map(|(name, value)| secret_parts(name, value)).collect();
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
+        Self(builder.build(secrets).ok())
+    }
+
+    pub fn apply(&self, text: &str) -> String {
+        let mut masked = String::with_capacity(text.len());
+        match &self.0 {
+            Some(secrets) => secrets.replace_all_with(text, &mut masked, |_, _, out| {
+                out.push_str(MASK);
+                true
+            }),
+            None => masked.push_str(text),
+        }
+        masked
+    }
+}
+
+/// Each line of the value, and the password if the value is a URL.
+fn secret_parts<'a>(name: &str, value: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let name = name.to_ascii_uppercase();
+    let shortest =
+        if SECRET_WORDS.iter().any(|word| name.contains(word)) { MIN_NAMED_LENGTH } else { MIN_PLAIN_LENGTH };
+    let password =
+        value.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0.split_once(':')?.1));
+    let password = password.filter(|password| password.len() >= MIN_NAMED_LENGTH);
+    value.lines().map(str::trim).filter(move |line| line.len() >= shortest).chain(password)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_hidden_however_the_file_spells_them() {
+        let dir = tempfile::tempdir().unwrap();
+        let (dotenv, key) = (dir.path().join(".env"), dir.path().join("tls.key"));
+        let text = "\u{feff}PORT=3000\r\nDB_PASS=abc\r\nexport A=\"two words\" # note\r\nURL=pg://me:hunter2@db/x\r\nB=not valid$ 1\r\n";
+        std::fs::write(&dotenv, text).unwrap();
+        std::fs::write(&key, "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADAN\n-----END PRIVATE KEY-----\n")
+            .unwrap();
+        let mask = Mask::new([dotenv, key].into_iter(), std::iter::empty());
+        assert_eq!(
+            mask.apply("3000 abc two words hunter2 not valid$ 1 MIIEvQIBADAN"),
+            "3000 [hidden] [hidden] [hidden] [hidden] [hidden]"
+        );
+    }
+}
