@@ -1,5 +1,6 @@
 //! The stdio MCP server. It holds no state: each tool call becomes one request to the daemon.
 
+mod stdio;
 mod tools;
 
 use std::process::ExitCode;
@@ -40,7 +41,7 @@ pub fn main() -> ExitCode {
 fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
-        match Server(Tools::from_environment()).serve((tokio::io::stdin(), tokio::io::stdout())).await {
+        match Server(Tools::from_environment()).serve(stdio::Stdio::open()).await {
             Ok(running) => Ok(running.waiting().await.map(drop)?),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(error.into()),

@@ -1,0 +1,92 @@
+//! The real programs and the real Codex, end to end. Only the model is scripted.
+#![allow(clippy::unwrap_used)]
+
+mod capture;
+mod cli;
+mod crashes;
+mod follow_ups;
+mod guard;
+mod install;
+mod main_job;
+mod money;
+mod protocol;
+mod provider;
+mod refusals;
+mod retention;
+mod revert;
+mod secrets;
+mod stored_data;
+mod survival;
+mod toolchains;
+
+use scripted::Step;
+use serde_json::Value;
+
+/// Runs a test on the pinned and the oldest Codex, as the current and as an ordinary user.
+macro_rules! on_every_setup {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use harness::tools::{OLDEST_CODEX, PINNED_CODEX};
+            use harness::{Setup, User};
+
+            #[test]
+            fn pinned_codex() {
+                super::$test(Setup { codex: PINNED_CODEX, user: User::Current });
+            }
+
+            #[test]
+            fn pinned_codex_as_an_ordinary_user() {
+                super::$test(Setup { codex: PINNED_CODEX, user: User::Ordinary });
+            }
+
+            #[test]
+            fn oldest_codex() {
+                super::$test(Setup { codex: OLDEST_CODEX, user: User::Current });
+            }
+
+            #[test]
+            fn oldest_codex_as_an_ordinary_user() {
+                super::$test(Setup { codex: OLDEST_CODEX, user: User::Ordinary });
+            }
+        }
+    )*};
+}
+pub(crate) use on_every_setup;
+
+fn world_on(setup: harness::Setup, script: Vec<Step>) -> harness::World {
+    harness::World::with(setup, scripted::Model::start(script).unwrap())
+}
+
+/// The subagent runs one script, then says that it is done.
+fn runs(script: &str) -> Vec<Step> {
+    vec![Step::shell(script), Step::say("Done.")]
+}
+
+fn id(task: &Value) -> &str {
+    task["task_id"].as_str().unwrap()
+}
+
+/// `changed_files`, as "added PATH" and so on.
+fn changed(task: &Value) -> Vec<String> {
+    let files = task["changed_files"].as_array().into_iter().flatten();
+    files
+        .map(|file| format!("{} {}", file["change"].as_str().unwrap(), file["path"].as_str().unwrap()))
+        .collect()
+}
+
+#[track_caller]
+fn assert_status(task: &Value, status: &str) {
+    assert_eq!(task["status"], status, "{task:#}");
+}
+
+/// Returns the message.
+#[track_caller]
+fn assert_failed<'a>(task: &'a Value, code: &str) -> &'a str {
+    assert!(task["status"] == "failed" && task["error"]["code"] == code, "expected {code}: {task:#}");
+    task["error"]["message"].as_str().unwrap()
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
