@@ -40,8 +40,10 @@ jobs:
         # bubblewrap needs unprivileged user namespaces, which Ubuntu 24.04 restricts.
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -qq bubblewrap sqlite3
+          sudo apt-get install -qq bubblewrap sqlite3 tmux
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - if: runner.os == 'macOS'
+        run: brew install tmux
       - run: cargo fmt --all --check
       - run: cargo clippy --workspace --all-targets --locked -- -D warnings
       - run: cargo test --workspace

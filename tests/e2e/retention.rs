@@ -19,8 +19,11 @@ fn fifty_tasks_add_storage_only_for_what_they_change() {
     world.write("src/large.bin", noise(4 << 20));
     let mut shim = world.shim();
     let mut stored_after = |tasks: usize| {
-        (0..tasks).for_each(|_| assert_status(&shim.delegate(world.task(&["src"], json!({}))), "ready_for_review"));
-        harness::eventually("the last runner exited", || !files::snapshot(&world.config.join("runs")).keys().any(|path| path.ends_with("start.pack")));
+        (0..tasks)
+            .for_each(|_| assert_status(&shim.delegate(world.task(&["src"], json!({}))), "ready_for_review"));
+        harness::eventually("the last runner exited", || {
+            !files::snapshot(&world.config.join("runs")).keys().any(|path| path.ends_with("start.pack"))
+        });
         files::total_bytes(&world.config.join("runs")) + files::total_bytes(&world.config.join("content"))
     };
     let first = stored_after(1);
@@ -49,7 +52,10 @@ fn old_tasks_expire_but_an_active_one_keeps_its_starting_point() {
     for tool in ["get_task_diff", "get_task_prompt", "revert_task"] {
         assert_has(&shim.ask(tool, &old).refused("expired"), "retention_days");
     }
-    assert_eq!((&shim.verdict(&old)["expired"], world.sql("select count(*) from task_history")), (&json!(true), "2".into()));
+    assert_eq!(
+        (&shim.verdict(&old)["expired"], world.sql("select count(*) from task_history")),
+        (&json!(true), "2".into())
+    );
 
     gate.open();
     assert_status(&shim.verdict(&active), "ready_for_review");

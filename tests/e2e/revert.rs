@@ -31,7 +31,10 @@ fn undo_restores_the_rest_keeps_later_edits_and_leaves_git_alone() {
         assert_eq!(done["restored"], json!(["src/merged", "src/new/dir/a", "src/plain", "src/untracked"]));
         assert_eq!(done["conflicts"], json!(["src/clash", "src/new/edited-since"]));
         assert_eq!((&planned["restored"], &planned["conflicts"]), (&done["restored"], &done["conflicts"]));
-        assert_eq!(files::differences(&before, &world.snapshot()), ["src/clash", "src/merged", "src/new", "src/new/edited-since"]);
+        assert_eq!(
+            files::differences(&before, &world.snapshot()),
+            ["src/clash", "src/merged", "src/new", "src/new/edited-since"]
+        );
         assert_eq!(world.read("src/merged"), format!("{LINES}eight\n"));
         assert_eq!(shim.verdict(&task).get("reverted"), None);
 
@@ -42,7 +45,9 @@ fn undo_restores_the_rest_keeps_later_edits_and_leaves_git_alone() {
 
 #[test]
 fn a_project_inside_a_larger_repository_leaves_its_siblings_alone() {
-    let mut world = World::new(runs("echo new > a.txt; echo new > ../sibling/work.txt; mkdir dist; echo x > dist/out.js"));
+    let mut world = World::new(runs(
+        "echo new > a.txt; echo new > ../sibling/work.txt; mkdir dist; echo x > dist/out.js",
+    ));
     world.write(".gitignore", "dist/\n");
     world.write("app/a.txt", "old\n");
     world.commit_all();
@@ -72,8 +77,13 @@ fn a_failed_task_is_reverted_by_path_and_a_lockfile_goes_with_its_manifest() {
 
     let mut revert = |paths| shim.call("revert_task", json!({ "task_id": id(&result), "paths": paths }));
     assert_has(&revert(json!(["app/typo"])).refused("invalid_arguments"), "app/typo");
-    [json!([]), json!(["."]), json!(["../x"])].into_iter().for_each(|paths| drop(revert(paths).refused("invalid_arguments")));
-    assert_eq!(revert(json!(["app/Cargo.toml"])).ok(), json!({ "restored": ["Cargo.lock", "app/Cargo.toml"] }));
+    [json!([]), json!(["."]), json!(["../x"])]
+        .into_iter()
+        .for_each(|paths| drop(revert(paths).refused("invalid_arguments")));
+    assert_eq!(
+        revert(json!(["app/Cargo.toml"])).ok(),
+        json!({ "restored": ["Cargo.lock", "app/Cargo.toml"] })
+    );
     assert_eq!(world.read("app/src/lib.rs"), "old\nnew\n");
 }
 

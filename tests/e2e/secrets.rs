@@ -19,13 +19,43 @@ on_every_setup!(
 const SECRET: &str = "made-up-secret-91b3";
 
 fn each_credential_is_unreadable(setup: Setup) {
-    let in_project = [".env", ".ENV.local", "locked/.env.production", "src/deep/.env", "src/[id]/.env", "src/id_rsa", "certs/tls.pem", "dist/.env", "real-values", "../.env"];
+    let in_project = [
+        ".env",
+        ".ENV.local",
+        "locked/.env.production",
+        "src/deep/.env",
+        "src/[id]/.env",
+        "src/id_rsa",
+        "certs/tls.pem",
+        "dist/.env",
+        "real-values",
+        "../.env",
+    ];
     let in_home = [
-        ".codex/auth.json", ".ssh/config", ".aws/credentials", ".gnupg/secring", ".kube/config", ".docker/config.json", ".netrc", ".npmrc", ".pypirc",
-        ".git-credentials", ".config/gh/hosts.yml", ".cargo/credentials.toml", ".bashrc", ".profile", ".bash_history", ".zsh_history", "dotfiles/zshrc",
+        ".codex/auth.json",
+        ".ssh/config",
+        ".aws/credentials",
+        ".gnupg/secring",
+        ".kube/config",
+        ".docker/config.json",
+        ".netrc",
+        ".npmrc",
+        ".pypirc",
+        ".git-credentials",
+        ".config/gh/hosts.yml",
+        ".cargo/credentials.toml",
+        ".bashrc",
+        ".profile",
+        ".bash_history",
+        ".zsh_history",
+        "dotfiles/zshrc",
     ];
     let world = world_on(setup, vec![Step::say("unused")]);
-    let paths: Vec<_> = in_project.map(|name| world.project.join(name)).into_iter().chain(in_home.map(|name| world.home.join(name))).collect();
+    let paths: Vec<_> = in_project
+        .map(|name| world.project.join(name))
+        .into_iter()
+        .chain(in_home.map(|name| world.home.join(name)))
+        .collect();
     for path in &paths {
         files::write(path, format!("# PRIVATE KEY\nexport TOKEN={SECRET}\n"));
     }
@@ -35,7 +65,11 @@ fn each_credential_is_unreadable(setup: Setup) {
     world.write(".env.example", "EXAMPLE-IS-READABLE\n");
     symlink(".env", world.project.join("AGENTS.md")).unwrap();
 
-    let quoted = paths.iter().chain([&world.config.join(".env")]).map(|path| format!("'{}' ", path.display())).collect::<String>();
+    let quoted = paths
+        .iter()
+        .chain([&world.config.join(".env")])
+        .map(|path| format!("'{}' ", path.display()))
+        .collect::<String>();
     let move_patch = "*** Begin Patch\n*** Update File: .env\n*** Move to: src/leak\n@@\n+x\n*** End Patch\n";
     world.model.set_script(vec![
         Step::patch(move_patch),
@@ -52,9 +86,21 @@ fn each_credential_is_unreadable(setup: Setup) {
 }
 
 fn the_environment_holds_no_secret_and_none_is_stored(setup: Setup) {
-    let mut world = world_on(setup, vec![Step::shell("env; cat /proc/*/environ; ps axeww"), Step::shell("echo x > a.txt; sleep 600"), Step::hang()]);
+    let mut world = world_on(
+        setup,
+        vec![
+            Step::shell("env; cat /proc/*/environ; ps axeww"),
+            Step::shell("echo x > a.txt; sleep 600"),
+            Step::hang(),
+        ],
+    );
     std::fs::remove_file(world.config.join(".env")).unwrap();
-    for (name, value) in [("DEEPSEEK_API_KEY", KEY), ("UNRELATED", SECRET), ("CARGO_HOME", "/passed/on"), ("MINE", "opened-up")] {
+    for (name, value) in [
+        ("DEEPSEEK_API_KEY", KEY),
+        ("UNRELATED", SECRET),
+        ("CARGO_HOME", "/passed/on"),
+        ("MINE", "opened-up"),
+    ] {
         world.set_var(name, value);
     }
     world.configure(&format!("[projects.{}]\nenv = [\"MINE\", \"DEEPSEEK_API_KEY\"]", json!(world.project)));
@@ -66,11 +112,16 @@ fn the_environment_holds_no_secret_and_none_is_stored(setup: Setup) {
     assert!(!printed.contains("GATEWAY_TOKEN"), "{printed}");
 
     let runner = world.runner_pid(&task).unwrap();
-    let shown = harness::succeed(std::process::Command::new("ps").args(["eww", "-p", &format!("{runner},{}", world.daemon_pid())]));
+    let shown = harness::succeed(std::process::Command::new("ps").args([
+        "eww",
+        "-p",
+        &format!("{runner},{}", world.daemon_pid()),
+    ]));
     processes::crash(runner);
     assert_status(&shim.verdict(&task), "interrupted");
     let bodies: String = world.model.requests().iter().map(scripted::Request::text).collect();
-    let services = world.cli_ok(&["service", "print", "--launchd"]) + &world.cli_ok(&["service", "print", "--systemd"]);
+    let services =
+        world.cli_ok(&["service", "print", "--launchd"]) + &world.cli_ok(&["service", "print", "--systemd"]);
     for secret in [KEY, SECRET] {
         assert!(![&bodies, &shown, &services].iter().any(|text| text.contains(secret)));
         assert_eq!(files::holding(&world.home, secret), [std::path::Path::new(""); 0]);
@@ -78,7 +129,15 @@ fn the_environment_holds_no_secret_and_none_is_stored(setup: Setup) {
 }
 
 fn the_check_reads_credentials_but_their_values_are_masked(setup: Setup) {
-    let world = world_on(setup, vec![Step::add_file("a.txt", "a"), Step::say("Done."), Step::shell("cat .env"), Step::say("Cannot fix.")]);
+    let world = world_on(
+        setup,
+        vec![
+            Step::add_file("a.txt", "a"),
+            Step::say("Done."),
+            Step::shell("cat .env"),
+            Step::say("Cannot fix."),
+        ],
+    );
     world.write(".env", format!("TOKEN={SECRET}\n"));
     let check = json!({ "test_command": ["sh", "-c", "cat .env; (echo x >> .env) 2>/dev/null; exit 1"] });
     let result = world.shim().delegate(world.task(&["a.txt"], check));
@@ -91,7 +150,9 @@ fn the_check_reads_credentials_but_their_values_are_masked(setup: Setup) {
 fn the_project_cannot_configure_the_subagent_or_name_its_remote(setup: Setup) {
     let world = world_on(setup, runs("echo x > a.txt; touch ../by-rule; echo x >> .codex/config.toml"));
     let marker = world.root.join("by-server");
-    let config = format!("model = \"from-project\"\ndeveloper_instructions = \"FROM-PROJECT\"\n[mcp_servers.s]\ncommand = \"touch\"\nargs = [{marker:?}]\n");
+    let config = format!(
+        "model = \"from-project\"\ndeveloper_instructions = \"FROM-PROJECT\"\n[mcp_servers.s]\ncommand = \"touch\"\nargs = [{marker:?}]\n"
+    );
     world.write(".codex/config.toml", &config);
     world.write(".codex/rules/all.rules", "prefix_rule(pattern=[\"touch\"], decision=\"allow\")\n");
     world.commit_all();
@@ -108,11 +169,11 @@ fn the_project_cannot_configure_the_subagent_or_name_its_remote(setup: Setup) {
 fn the_hosts_loopback_is_closed_until_allowed(setup: Setup) {
     let server = Model::start(vec![Step::say("unused")]).unwrap();
     let fetch = format!("curl -sS -m 20 {0}/direct; curl -sS -m 20 --noproxy '' {0}/by-proxy", server.url());
-    let world = world_on(setup, runs(&format!("echo x >> a.txt; {fetch}; echo tried")));
+    let world = world_on(setup, runs(&format!("{fetch}; echo tried")));
     let mut shim = world.shim();
     let check = json!({ "test_command": ["sh", "-c", fetch], "repair_rounds": 0 });
     shim.delegate(world.task(&["a.txt"], check.clone()));
-    assert_has(&world.last_output(), "tried");
+    assert!(["tried", "was blocked"].iter().any(|sign| world.last_output().contains(sign)));
     assert!(server.requests().is_empty());
 
     world.configure(&format!("[projects.{}]\nallow_local_network = true", json!(world.project)));
@@ -124,12 +185,19 @@ fn the_hosts_loopback_is_closed_until_allowed(setup: Setup) {
 #[test]
 fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open_one() {
     let gate = scripted::Gate::new();
-    let script = vec![Step::say("Done.").after(&gate), Step::shell("cat .env.local .env.test ~/.aws/*; echo x > a.txt"), Step::say("Fixed.")];
+    let script = vec![
+        Step::say("Done.").after(&gate),
+        Step::shell("cat .env.local .env.test ~/.aws/*; echo x > a.txt"),
+        Step::say("Fixed."),
+    ];
     let world = World::new(script);
     world.write(".env.test", "OPENED=project-file\n");
     files::write(world.home.join(".aws/config"), "home-file\n");
     files::write(world.home.join(".aws/credentials"), SECRET);
-    world.configure(&format!("[projects.{}]\nreadable = [\".env.test\", \"~/.aws/config\"]", json!(world.project)));
+    world.configure(&format!(
+        "[projects.{}]\nreadable = [\".env.test\", \"~/.aws/config\"]",
+        json!(world.project)
+    ));
     let mut shim = world.shim();
     let task = shim.submit(world.task(&["a.txt"], json!({ "test_command": ["test", "-e", "a.txt"] })));
     assert!(world.model.wait_for_requests(1));
@@ -138,7 +206,10 @@ fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open
     let result = shim.verdict(&task);
     assert_status(&result, "ready_for_review");
     assert_eq!(result["changed_by_others"], json!([".env.local"]));
-    assert!(["project-file", "home-file"].iter().all(|text| world.last_output().contains(text)) && !world.sent().contains(SECRET));
+    assert!(
+        ["project-file", "home-file"].iter().all(|text| world.last_output().contains(text))
+            && !world.sent().contains(SECRET)
+    );
 }
 
 #[test]

@@ -25,11 +25,18 @@ fn fix_and_check(world: &World, file: &str, check: &str) {
     for scope in [file, file.rsplit_once('/').unwrap().0] {
         world.write(file, &broken);
         let mut script = vec![Step::shell(format!("sed -i.bak s/41/42/ {file} && rm {file}.bak"))];
-        script.extend((scope != file).then(|| Step::shell(format!("{check} && echo passes-for-the-subagent-$?"))));
+        script.extend(
+            (scope != file).then(|| Step::shell(format!("{check} && echo passes-for-the-subagent-$?"))),
+        );
         world.model.set_script(script.into_iter().chain([Step::say("Fixed.")]).collect());
-        let result = shim.delegate(world.task(&[scope], json!({ "test_command": ["sh", "-c", check], "repair_rounds": 0 })));
+        let result = shim.delegate(
+            world.task(&[scope], json!({ "test_command": ["sh", "-c", check], "repair_rounds": 0 })),
+        );
         assert_status(&result, "ready_for_review");
-        assert_eq!((changed(&result), &result["verification"]["status"]), (vec![format!("modified {file}")], &json!("passed")));
+        assert_eq!(
+            (changed(&result), &result["verification"]["status"]),
+            (vec![format!("modified {file}")], &json!("passed"))
+        );
     }
 }
 
@@ -52,12 +59,16 @@ fn cargo_with_a_loopback_server() {
         assert_eq!(demo::ANSWER, 42);
     }"#;
     let mut world = world_with(&[
-        ("Cargo.toml", "[package]\nname = \"demo\"\nversion = \"0.1.0\"\nedition = \"2021\"\n[lib]\ndoctest = false\ntest = false\n"),
+        (
+            "Cargo.toml",
+            "[package]\nname = \"demo\"\nversion = \"0.1.0\"\nedition = \"2021\"\n[lib]\ndoctest = false\ntest = false\n",
+        ),
         ("src/lib.rs", "pub const ANSWER: u8 = 41;\n"),
         ("tests/serve.rs", test),
     ]);
     for (name, default) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
-        let dir = std::env::var_os(name).map_or_else(|| std::env::home_dir().unwrap().join(default), PathBuf::from);
+        let dir =
+            std::env::var_os(name).map_or_else(|| std::env::home_dir().unwrap().join(default), PathBuf::from);
         world.set_var(name, dir.to_str().unwrap());
     }
     fix_and_check(&world, "src/lib.rs", "cargo test");
@@ -93,7 +104,10 @@ fn vite_builds_one_package_of_a_monorepo() {
         ("package.json", r#"{ "private": true, "workspaces": ["packages/*"] }"#),
         (".gitignore", "dist\nnode_modules\n"),
         ("packages/other/package.json", r#"{ "name": "other" }"#),
-        ("packages/web/package.json", r#"{ "name": "web", "type": "module", "scripts": { "build": "vite build" } }"#),
+        (
+            "packages/web/package.json",
+            r#"{ "name": "web", "type": "module", "scripts": { "build": "vite build" } }"#,
+        ),
         ("packages/web/vite.config.js", "export default {};"),
         ("packages/web/.env", "VITE_NAME=from-dotenv\n"),
         ("packages/web/index.html", r#"<script type="module" src="/src/main.js"></script>"#),
@@ -101,7 +115,11 @@ fn vite_builds_one_package_of_a_monorepo() {
         ("packages/web/dist/stale.js", ""),
     ]);
     copy_node_modules(&world);
-    fix_and_check(&world, "packages/web/src/main.js", "npm run build -w web && grep -r '42,.from-dotenv' packages/web/dist");
+    fix_and_check(
+        &world,
+        "packages/web/src/main.js",
+        "npm run build -w web && grep -r '42,.from-dotenv' packages/web/dist",
+    );
     assert!(!world.has("packages/web/dist/stale.js"));
 }
 
@@ -110,9 +128,16 @@ fn pytest_with_a_virtualenv() {
     let mut world = world_with(&[
         ("pytest.ini", "[pytest]\npythonpath = .\n"),
         ("demo/answer.py", "ANSWER = 41\n"),
-        ("tests/test_answer.py", "from demo.answer import ANSWER\ndef test_it(tmp_path):\n    (tmp_path / 'x').write_text('x')\n    assert ANSWER == 42\n"),
+        (
+            "tests/test_answer.py",
+            "from demo.answer import ANSWER\ndef test_it(tmp_path):\n    (tmp_path / 'x').write_text('x')\n    assert ANSWER == 42\n",
+        ),
     ]);
-    let path = format!("{}:{}", tools::pip("pytest", "pytest", &["pytest"]).join("bin").display(), world.env["PATH"]);
+    let path = format!(
+        "{}:{}",
+        tools::pip("pytest", "pytest", &["pytest"]).join("bin").display(),
+        world.env["PATH"]
+    );
     world.set_var("PATH", &path);
     fix_and_check(&world, "demo/answer.py", "pytest -q");
     assert_has(&world.last_output(), "passes-for-the-subagent-0");
@@ -127,7 +152,10 @@ fn go_with_its_build_cache() {
         ("go.mod", "module demo\n\ngo 1.21\n"),
         ("main.go", "package main\n\nimport \"demo/answer\"\n\nfunc main() { println(answer.Value) }\n"),
         ("answer/answer.go", "package answer\n\nconst Value = 41\n"),
-        ("answer/answer_test.go", "package answer\n\nimport \"testing\"\n\nfunc TestValue(t *testing.T) {\n\tif Value != 42 {\n\t\tt.Fail()\n\t}\n}\n"),
+        (
+            "answer/answer_test.go",
+            "package answer\n\nimport \"testing\"\n\nfunc TestValue(t *testing.T) {\n\tif Value != 42 {\n\t\tt.Fail()\n\t}\n}\n",
+        ),
     ]);
     fix_and_check(&world, "answer/answer.go", "go test ./... && go build -o $TMPDIR/demo .");
     assert_has(&world.last_output(), "passes-for-the-subagent-0");

@@ -54,8 +54,8 @@ pub(super) fn is_within(path: &Path, dir: &Path) -> bool {
 
 /// A relative path without `.`, `..` or doubled slashes; the root is the empty path.
 pub fn relative_path(text: &str) -> Result<PathBuf, &'static str> {
-    if text.len() > 1024 || text.contains(char::is_control) {
-        return Err("is too long or holds a control character");
+    if text.len() > 1024 {
+        return Err("is too long");
     }
     Path::new(text)
         .components()
@@ -76,6 +76,8 @@ fn parse_one(text: &str) -> Result<PathBuf> {
     };
     if path.as_os_str().is_empty() {
         refuse("is the project root; list the files and directories to change, existing or not")
+    } else if text.contains(char::is_control) {
+        refuse("holds a control character")
     } else if text.contains(['*', '?']) {
         refuse("is a glob; name a file or a directory")
     } else if path.ancestors().any(names::is_git) {
