@@ -29,7 +29,7 @@ impl App {
         };
         spinner.finish_and_clear();
         let Some(task) = ended.transpose()? else {
-            let id = runner::text::head(&task_id, 8).replace('…', "");
+            let id = task_id.parse().map_or(task_id, protocol::TaskId::short);
             complain(&format!(
                 "\nThe task is still running.\n  Watch:  deepseek-subagent watch {id}\n  Cancel: deepseek-subagent cancel {id}"
             ));

@@ -54,6 +54,10 @@ impl CodexConfig {
         let not_a_table = || malformed(&self.path, "mcp_servers, our entry in it and its env must be tables");
         let servers = table_in(self.document.as_table_mut(), "mcp_servers").ok_or_else(not_a_table)?;
         let server = table_in(servers, SERVER).ok_or_else(not_a_table)?;
+        // An earlier server of this name may have left these, and ours would not start with them.
+        for stale in ["args", "cwd", "url"] {
+            server.remove(stale);
+        }
         set(server, "command", shim.to_string_lossy().as_ref().into());
         let timeout = seconds(server.get("tool_timeout_sec")).unwrap_or(0).max(TOOL_TIMEOUT_SECONDS);
         if seconds(server.get("tool_timeout_sec")) != Some(timeout) {
@@ -79,10 +83,17 @@ impl CodexConfig {
         Ok(())
     }
 
-    pub fn unregister(&mut self) {
-        if let Some(servers) = self.document.get_mut("mcp_servers").and_then(Item::as_table_like_mut) {
+    /// An entry for another config directory is left alone.
+    pub fn unregister(&mut self, dir: &ConfigDir) {
+        if self.entry().is_some_and(|server| serves(server, dir))
+            && let Some(servers) = self.document.get_mut("mcp_servers").and_then(Item::as_table_like_mut)
+        {
             servers.remove(SERVER);
         }
+    }
+
+    fn entry(&self) -> Option<&Item> {
+        self.document.get("mcp_servers")?.get(SERVER)
     }
 
     /// What `doctor` says of the entry.
@@ -90,21 +101,19 @@ impl CodexConfig {
         let problem = |why: String| {
             Err(ErrorCode::InvalidConfig.with(format!("{why}. Run `deepseek-subagent setup`.")))
         };
-        let Some(server) = self.document.get("mcp_servers").and_then(|servers| servers.get(SERVER)) else {
+        let Some(server) = self.entry() else {
             return problem(format!("{} has no mcp_servers.{SERVER}", self.path.display()));
         };
         let command = server.get("command").and_then(Item::as_str).unwrap_or_default();
         let variable = |name| server.get("env")?.get(name)?.as_str();
         let timeout = seconds(server.get("tool_timeout_sec")).unwrap_or(300);
         let wait = variable(MAX_WAIT_VAR).and_then(|wait| wait.trim().parse().ok()).unwrap_or(240);
-        let forwarded = server
-            .get("env_vars")
-            .and_then(Item::as_array)
-            .is_some_and(|names| names.iter().any(|name| name.as_str() == Some(CONFIG_DIR_VAR)));
-        let its_dir = variable(CONFIG_DIR_VAR)
-            .map_or_else(ConfigDir::default_for_user, |path| ConfigDir::new(path.into()))?;
         if which::which(command).is_err() {
             problem(format!("Codex is told to run {command:?}, which is not there"))
+        } else if server.get("args").and_then(Item::as_array).is_some_and(|args| !args.is_empty()) {
+            problem(format!(
+                "Codex passes arguments to {command}, which is then not our server or will not start"
+            ))
         } else if server.get("enabled").and_then(Item::as_bool) == Some(false) {
             Err(ErrorCode::InvalidConfig.with(format!(
                 "The server is switched off. Remove `enabled = false` from {}.",
@@ -112,11 +121,8 @@ impl CodexConfig {
             )))
         } else if wait >= timeout {
             problem(format!("A wait of {wait} s would outlast Codex's tool_timeout_sec of {timeout}"))
-        } else if !forwarded
-            && its_dir != *dir
-            && its_dir.path().canonicalize().ok() != dir.path().canonicalize().ok()
-        {
-            problem(format!("Codex uses another config directory, {}", its_dir.path().display()))
+        } else if !serves(server, dir) {
+            problem("Codex uses another config directory than this one".into())
         } else {
             Ok(format!("Codex runs {command}, and waits up to {wait} s a call"))
         }
@@ -139,6 +145,18 @@ impl CodexConfig {
         };
         write().context(format_args!("write {}", self.path.display())).map(|()| true)
     }
+}
+
+/// Whether the shim that this entry starts uses `dir`.
+fn serves(server: &Item, dir: &ConfigDir) -> bool {
+    let names = server.get("env_vars").and_then(Item::as_array);
+    let is_forwarded =
+        names.is_some_and(|names| names.iter().any(|name| name.as_str() == Some(CONFIG_DIR_VAR)));
+    let set = server.get("env").and_then(|env| env.get(CONFIG_DIR_VAR)?.as_str());
+    is_forwarded
+        || set
+            .map_or_else(ConfigDir::default_for_user, |path| ConfigDir::new(path.into()))
+            .is_ok_and(|its| dir.is_at(its.path()))
 }
 
 fn table_in<'a>(parent: &'a mut dyn TableLike, name: &str) -> Option<&'a mut dyn TableLike> {
@@ -176,6 +194,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_earlier_servers_arguments_fail_the_check_and_are_dropped() {
+        let original = "[mcp_servers.deepseek_subagent]\ncommand = '/bin/sh'\nargs = ['old.mjs']\n";
+        let mut config = CodexConfig {
+            path: PathBuf::new(),
+            original: String::new(),
+            document: original.parse().unwrap(),
+        };
+        let dir = ConfigDir::default_for_user().unwrap();
+        assert!(config.check(&dir).unwrap_err().message.contains("passes arguments"));
+        config.register(Path::new("/bin/sh"), &dir, &Caller::default()).unwrap();
+        assert!(config.check(&dir).is_ok());
+    }
+
+    #[test]
     fn registering_keeps_the_users_text_and_unregistering_restores_it() {
         for original in [
             "",
@@ -188,7 +220,7 @@ mod tests {
             std::fs::write(&path, original).unwrap();
             let caller = Caller {
                 env: [("CODEX_HOME".into(), temp.path().to_str().unwrap().into())].into(),
-                sandbox: None,
+                ..Caller::default()
             };
             let dir = ConfigDir::new("/a \"quoted\\ 目录".into()).unwrap();
             let register = || {
@@ -200,7 +232,9 @@ mod tests {
 
             let mut config = CodexConfig::open(&caller).unwrap();
             assert!(config.check(&dir).unwrap().contains("3600 s"));
-            config.unregister();
+            config.unregister(&ConfigDir::new("/another".into()).unwrap());
+            assert!(!config.save().unwrap());
+            config.unregister(&dir);
             config.save().unwrap();
             assert_eq!(std::fs::read_to_string(&path).unwrap().replace(' ', ""), original.replace(' ', ""));
         }

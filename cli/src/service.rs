@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use launchd::{Definition, Installed, Manager, Service, State};
-use protocol::calls::{DaemonInfo, Ping};
-use protocol::{ConfigDir, Connection, Context, Error, ErrorCode, Result, TaskId};
+use protocol::calls::DaemonInfo;
+use protocol::{ConfigDir, Context, Error, ErrorCode, Result, TaskId};
 use runner::link::{Link, live_tasks};
 use serde_json::json;
 
@@ -21,14 +21,23 @@ pub fn failure(error: launchd::Error) -> Error {
 /// The installed service, if it is the one for this config directory.
 pub fn service_for(dir: &ConfigDir, manager: Manager) -> Option<Service> {
     let service = Service::new(manager, &user_home().ok()?);
-    let its_dir = service.installed().ok()??.config_dir;
-    (its_dir == dir.path() || its_dir.canonicalize().ok()? == dir.path().canonicalize().ok()?)
-        .then_some(service)
+    dir.is_at(&service.installed().ok()??.config_dir).then_some(service)
 }
 
 impl App {
     pub async fn service(&self, action: ServiceAction, manager: Manager) -> Result<Done> {
         let service = Service::new(manager, &user_home()?);
+        if matches!(action, ServiceAction::Start | ServiceAction::Uninstall)
+            && let Ok(Some(other)) = service.installed()
+            && !self.dir.is_at(&other.config_dir)
+        {
+            let message = format!(
+                "The installed service is for another config directory, {}.",
+                other.config_dir.display()
+            );
+            return Err(ErrorCode::InvalidConfig.with(message));
+        }
+        let is_managed = || service_for(&self.dir, manager).is_some() && service.available();
         let said = match action {
             ServiceAction::Print => {
                 return print(&launchd::render(manager, &self.definition()?).map_err(failure)?)
@@ -44,15 +53,9 @@ impl App {
                 self.await_service_daemon(manager).await?;
                 "The service is running.".to_owned()
             }
-            ServiceAction::Stop if service_for(&self.dir, manager).is_none() => match daemon::singleton::stop(
-                &self.dir,
-            )
-            .await?
-            {
-                true => {
-                    "The daemon is stopped. No service is installed for it, so the next call starts it again."
-                        .to_owned()
-                }
+            ServiceAction::Stop if !is_managed() => match daemon::singleton::stop(&self.dir).await? {
+                true => "The daemon is stopped. No service manages it, so the next call starts it again."
+                    .to_owned(),
                 false => "No daemon is running.".to_owned(),
             },
             ServiceAction::Stop => {
@@ -119,7 +122,7 @@ impl App {
 
     /// Never starts one.
     pub async fn daemon_info(&self) -> Option<DaemonInfo> {
-        Connection::open(&self.dir).await.ok()?.call(&Ping {}).await.ok()
+        daemon::singleton::ping(&self.dir).await
     }
 
     /// Asks the runners themselves, so it needs no daemon.

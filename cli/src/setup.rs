@@ -87,6 +87,7 @@ impl App {
         {
             let status = Command::new(npm)
                 .args(["install", "-g", "@openai/codex@latest"])
+                .env_remove(runner::environment::KEY_VAR)
                 .stdout(std::io::stderr())
                 .status()
                 .context("run npm")?;
@@ -116,10 +117,10 @@ impl App {
         let mut steps = Checklist::new(self.format);
         let unregister = || {
             let mut config = CodexConfig::open(&Caller::from_process())?;
-            config.unregister();
+            config.unregister(&self.dir);
             Ok(format!(
                 "{} {}",
-                if config.save()? { "removed from" } else { "was not in" },
+                if config.save()? { "removed from" } else { "none for this config directory in" },
                 short_path(config.path())
             ))
         };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use protocol::calls::{self, Cancel, GetResult, Implement, List};
 use protocol::{ErrorCode, Result, Status, TaskId, TaskView};
 use runner::RunDir;
-use runner::guard::Guard;
+use runner::journal::State;
 use runner::link::{cancel_directly, live_tasks};
 
 use crate::args::{Continue, Effort, Run, Start, Which};
@@ -81,8 +81,9 @@ impl App {
     fn running_at(&self, dir: &Path) -> Option<TaskId> {
         let dir = dir.canonicalize().ok()?;
         let is_here = |task: &TaskId| {
-            Guard::load(&RunDir::new(&self.dir, *task).guard())
-                .is_ok_and(|guard| dir.starts_with(guard.root()))
+            State::read(&RunDir::new(&self.dir, *task))
+                .workspace_root
+                .is_some_and(|root| dir.starts_with(root))
         };
         live_tasks(&self.dir).into_iter().find(is_here)
     }

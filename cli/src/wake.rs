@@ -13,6 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
 
 pub async fn wake(dir: &ConfigDir) -> Result<()> {
+    protocol::platform::seal_inherited_descriptors();
     // Clients that start together queue here, and all but the first find the daemon running.
     let lock = daemon::singleton::open_lock(&dir.create()?.start_lock()).context("open the start lock")?;
     lock.lock().context("take the start lock")?;

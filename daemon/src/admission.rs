@@ -127,10 +127,7 @@ impl Daemon {
 
         // A person may raise their own cap for one task. A model may only lower it.
         let mut notes = Vec::new();
-        if audience == Audience::Planner
-            && parent.is_none()
-            && spec.max_cost_usd.is_some_and(|cap| cap > settings.max_cost_usd)
-        {
+        if audience == Audience::Planner && spec.max_cost_usd.is_some_and(|cap| cap > settings.max_cost_usd) {
             notes.push(format!(
                 "max_cost_usd stays at {}, the user's cap in config.toml.",
                 settings.max_cost_usd

@@ -30,10 +30,9 @@ impl Claims {
         };
         let root = busy.root().display();
         let (task, message) = match *other {
-            Holder::Task(task) => (
-                task,
-                format!("Task {task} is running in {root}. Wait for it with get_task_result, or cancel it."),
-            ),
+            Holder::Task(task) => {
+                (task, format!("Task {task} is running in {root}. Wait for its result, or cancel it."))
+            }
             Holder::Revert(task) => {
                 (task, format!("Task {task} is being reverted in {root}. Try again in a moment."))
             }

@@ -11,7 +11,7 @@ use runner::text::{read_text, write_durably};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SET: &str = "Run `deepseek-subagent credentials set` in a terminal.";
-const NO_KEY: &str = "holds a space, a quote or another character that no key has";
+const NO_KEY: &str = "holds a space, a quote, a `$` or another character that no key has";
 
 /// The caller's key, or else the stored one.
 pub fn find(caller: &Caller, dir: &ConfigDir) -> Result<(ApiKey, KeySource)> {
@@ -58,7 +58,9 @@ pub fn store(key: &ApiKey, dir: &ConfigDir) -> Result<()> {
 
 /// Line by line, so that another tool's malformed line cannot hide ours.
 fn key_on_line(line: &str) -> Option<String> {
-    let (name, value) = dotenvy::from_read_iter(line.trim().as_bytes()).next()?.ok()?;
+    // The reader would fill in `$NAME` from whichever process it runs in. This leaves a value that is refused.
+    let line = line.trim().replace('$', "`");
+    let (name, value) = dotenvy::from_read_iter(line.as_bytes()).next()?.ok()?;
     (name == KEY_VAR).then_some(value)
 }
 
@@ -95,6 +97,7 @@ mod tests {
             "DEEPSEEK_API_KEY=“sk-1”",
             "DEEPSEEK_API_KEY=sk-1\nDEEPSEEK_API_KEY=sk-2",
             "DEEPSEEK_API_KEY=sk-1 2",
+            "DEEPSEEK_API_KEY=sk-1$b",
         ] {
             assert!(!read(text.as_bytes()).unwrap_err().message.contains("sk-1"), "{text}");
         }

@@ -58,6 +58,7 @@ pub enum Exit {
 
 /// Serves until it is told to stop. It must run on a current-thread runtime.
 pub async fn run(dir: &ConfigDir, mode: Mode) -> Result<Exit> {
+    protocol::platform::seal_inherited_descriptors();
     let (dir, program) = (dir.create()?, Program::running()?);
     let mut terminate = signal(SignalKind::terminate()).context("handle signals")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("handle signals")?;

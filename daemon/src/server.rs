@@ -131,10 +131,12 @@ impl axum::serve::Listener for SameUser {
     async fn accept(&mut self) -> (UnixStream, SocketAddr) {
         loop {
             let (stream, address) = axum::serve::Listener::accept(&mut self.0).await;
-            if stream.peer_cred().is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw()) {
-                return (stream, address);
+            match stream.peer_cred().map(|peer| peer.uid()) {
+                Ok(uid) if uid == nix::unistd::geteuid().as_raw() => return (stream, address),
+                Ok(uid) => tracing::warn!(uid, "refused a connection from another user"),
+                // On macOS the question fails once the peer has gone.
+                Err(_) => {}
             }
-            tracing::warn!("refused a connection from another user");
         }
     }
 

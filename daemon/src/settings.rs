@@ -75,7 +75,12 @@ impl Settings {
                 .map_or(if line.starts_with('[') { line } else { "" }, |(key, _)| key.trim());
             let key =
                 if key.is_empty() { String::new() } else { format!(" (`{}`)", runner::text::head(key, 80)) };
-            format!("line {}{key}: {}.", number + 1, error.message().trim())
+            // Word processors and input methods type these for a space, a quote or an equals sign.
+            let lookalike = line.chars().find(|c| "\u{a0}\u{3000}“”‘’＝".contains(*c));
+            let hint = lookalike.map_or(String::new(), |c| {
+                format!(" Retype the U+{:04X} on that line in plain ASCII.", u32::from(c))
+            });
+            format!("line {}{key}: {}.{hint}", number + 1, error.message().trim())
         })
     }
 
@@ -210,6 +215,7 @@ mod tests {
             ("base_url = 'http://example.test'", "line 1 (`base_url`): must use https"),
             ("[projects.'relative']\n", "line 1 (`[projects.'relative']`): a project's path"),
             ("[projects.'/a']\nwriteable = []", "line 2 (`writeable`): unknown field"),
+            ("model\u{a0}= 'x'", "Retype the U+00A0"),
             ("[prices.m]\ninput = 1", "missing field `cached_input`"),
         ] {
             let error = Settings::parse(text).unwrap_err();

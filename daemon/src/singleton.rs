@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use protocol::calls::Ping;
+use protocol::calls::{DaemonInfo, Ping};
 use protocol::{ConfigDir, Connection, Context, ErrorCode, Result};
 
 use crate::Mode;
@@ -28,8 +28,7 @@ pub async fn become_the_daemon(dir: &ConfigDir, mode: Mode) -> Result<Option<Fil
     let mut lock = open_lock(&dir.daemon_lock()).context("open the daemon's lock")?;
     let started = Instant::now();
     while !try_lock(&lock)? {
-        let ping = async { Connection::open(dir).await.ok()?.call(&Ping {}).await.ok() };
-        match tokio::time::timeout(SILENCE, ping).await.ok().flatten() {
+        match ping(dir).await {
             Some(holder) if mode == Mode::Standalone || holder.service => return Ok(None),
             None if started.elapsed() < SILENCE => {}
             _ => terminate_holder(dir),
@@ -41,6 +40,12 @@ pub async fn become_the_daemon(dir: &ConfigDir, mode: Mode) -> Result<Option<Fil
     }
     lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).ok();
     Ok(Some(lock))
+}
+
+/// None if no daemon answers promptly. It never starts one.
+pub async fn ping(dir: &ConfigDir) -> Option<DaemonInfo> {
+    let ping = async { Connection::open(dir).await.ok()?.call(&Ping {}).await.ok() };
+    tokio::time::timeout(SILENCE, ping).await.ok().flatten()
 }
 
 /// Stops the daemon, if one is running, and returns whether one was. Its tasks go on.

@@ -91,7 +91,11 @@ impl Daemon {
         match reference.trim().parse() {
             Ok(id) if self.live().contains_key(&id) => Ok(id),
             Ok(id) => self.db().await.map(|_| id),
-            Err(_) => self.db().await?.complete_id(reference).await,
+            Err(_) => self.db().await?.complete_id(reference).await.or_else(|error| {
+                let unrecorded =
+                    self.live().keys().copied().find(|id| runner::link::refers_to(reference, *id));
+                unrecorded.filter(|_| error.code == ErrorCode::TaskNotFound).ok_or(error)
+            }),
         }
     }
 
@@ -123,7 +127,7 @@ impl Daemon {
         match self.find(id, Instant::now()).await? {
             Found::Ended(task) => Ok(*task),
             Found::Running(_) => Err(ErrorCode::TaskRunning
-                .with("The task is still running. Wait for it with get_task_result, or cancel it.")
+                .with("The task is still running. Wait for its result, or cancel it.")
                 .about(id)),
         }
     }

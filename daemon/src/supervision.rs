@@ -51,9 +51,15 @@ impl Daemon {
     pub async fn adopt_all(self: &Arc<Self>, db: &Db) -> Result<()> {
         let with_socket = live_tasks(&self.dir);
         let mut uncaptured = db.uncaptured().await?;
-        for stale in with_socket.iter().filter(|id| !uncaptured.iter().any(|(task, _)| task.id == **id)) {
-            if Link::connect(&self.dir, *stale).await.is_err() {
-                self.remove_socket(*stale);
+        let without_row: Vec<_> =
+            with_socket.iter().filter(|id| !uncaptured.iter().any(|(task, _)| task.id == **id)).collect();
+        for &id in without_row {
+            // A runner outlives even a database that the user has moved aside, and still holds its project.
+            let state = State::read(&RunDir::new(&self.dir, id));
+            match state.workspace_root.filter(|_| state.finish.is_none()) {
+                Some(root) => uncaptured
+                    .push((Identity { id, parent: None, root, created_at: Timestamp::now() }, false)),
+                None => self.remove_socket(id),
             }
         }
         uncaptured.retain(|(task, ended)| !ended || with_socket.contains(&task.id));

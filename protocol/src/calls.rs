@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,34 +26,38 @@ pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether the daemon needs the caller's environment and sandbox.
     const NEEDS_CALLER: bool;
+    /// How long the daemon may take over it, beyond the wait that was asked for.
+    const PATIENCE: Duration;
     type Reply: Serialize + DeserializeOwned + Send;
 }
 
 macro_rules! calls {
-    ($($call:ty: $name:literal, $needs_caller:literal => $reply:ty;)*) => {$(
+    ($($call:ty: $name:literal, $needs_caller:literal, $seconds:literal => $reply:ty;)*) => {$(
         impl Call for $call {
             const NAME: &'static str = $name;
             const NEEDS_CALLER: bool = $needs_caller;
+            const PATIENCE: Duration = Duration::from_secs($seconds);
             type Reply = $reply;
         }
     )*};
 }
 
+// Each call: its name, whether it needs the caller, its patience in seconds, and its reply.
 calls! {
-    Implement: "implement", true => TaskView;
-    Continue: "continue", true => TaskView;
-    GetResult: "result", false => TaskView;
-    Watch: "watch", false => Progress;
-    GetDiff: "diff", false => Page;
-    GetPrompt: "prompt", false => Page;
-    Cancel: "cancel", false => TaskView;
-    Revert: "revert", true => Reverted;
-    GetStatus: "status", true => Overview;
-    List: "list", false => Vec<TaskSummary>;
-    GetSpend: "spend", false => Vec<Spend>;
-    Collect: "collect", false => Collected;
-    Inspect: "inspect", true => Vec<Finding>;
-    Ping: "ping", false => DaemonInfo;
+    Implement: "implement", true, 300 => TaskView;
+    Continue: "continue", true, 300 => TaskView;
+    GetResult: "result", false, 90 => TaskView;
+    Watch: "watch", false, 90 => Progress;
+    GetDiff: "diff", false, 90 => Page;
+    GetPrompt: "prompt", false, 90 => Page;
+    Cancel: "cancel", false, 45 => TaskView;
+    Revert: "revert", true, 1800 => Reverted;
+    GetStatus: "status", true, 90 => Overview;
+    List: "list", false, 90 => Vec<TaskSummary>;
+    GetSpend: "spend", false, 90 => Vec<Spend>;
+    Collect: "collect", false, 1800 => Collected;
+    Inspect: "inspect", true, 300 => Vec<Finding>;
+    Ping: "ping", false, 15 => DaemonInfo;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +85,8 @@ pub struct Caller {
     pub env: BTreeMap<String, String>,
     /// Codex's `codex/sandbox-state-meta`, where the client sent it.
     pub sandbox: Option<serde_json::Value>,
+    /// For the files that the subagent creates.
+    pub umask: Option<u32>,
 }
 
 impl Caller {
@@ -87,7 +94,10 @@ impl Caller {
         let env = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
-        Self { env, sandbox: None }
+        // It can only be read by setting it.
+        let umask = crate::platform::swap_umask(0o077);
+        crate::platform::swap_umask(umask);
+        Self { env, sandbox: None, umask: Some(umask) }
     }
 
     /// The variable's value, unless it is unset or empty.

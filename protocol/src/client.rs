@@ -17,8 +17,8 @@ use tokio::net::UnixStream;
 use crate::calls::{Audience, Call, Caller, PROGRAM_HEADER, Reply, Request, VERSION_HEADER};
 use crate::{CONFIG_DIR_VAR, ConfigDir, Context, Error, ErrorCode, Result, VERSION, sibling_cli};
 
-/// How long the daemon may take over a call, beyond the wait that was asked for.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// How many seconds a wait that had begun outlasts a stopped service, in case it is started again.
+const MAX_REFUSALS: u32 = 60;
 
 /// How often in quick succession one call may lose its connection before it gives up.
 const MAX_LOST_CONNECTIONS: u32 = 8;
@@ -97,13 +97,13 @@ impl Client {
         let started = Instant::now();
         let mut request = Request { call, audience: self.audience, wait_ms: 0, caller };
         let mut lost_connections = 0;
-        let mut under_way = false;
+        let mut refusals_left = 0;
         loop {
             let left = wait.saturating_sub(started.elapsed());
             let mut connection = match self.connect().await {
                 Ok(connection) => connection,
-                // A wait that had begun outlasts a stopped service, in case it is started again.
-                Err(_) if under_way && !left.is_zero() => {
+                Err(_) if refusals_left > 0 && !left.is_zero() => {
+                    refusals_left -= 1;
                     tokio::time::sleep(left.min(Duration::from_secs(1))).await;
                     continue;
                 }
@@ -112,14 +112,17 @@ impl Client {
             request.wait_ms = u64::try_from(left.as_millis()).unwrap_or(u64::MAX);
             let sent = Instant::now();
             let exchange = connection.exchange(C::NAME, encode(&request)?);
-            match tokio::time::timeout(left.saturating_add(PATIENCE), exchange).await.map_err(unavailable)? {
+            match tokio::time::timeout(left.saturating_add(C::PATIENCE), exchange)
+                .await
+                .map_err(unavailable)?
+            {
                 Ok(answer) => {
                     *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = Some(connection);
                     return decode(answer);
                 }
                 Err(error) if lost_connections >= MAX_LOST_CONNECTIONS => return Err(unavailable(error)),
                 Err(_) => {
-                    under_way = true;
+                    refusals_left = MAX_REFUSALS;
                     // Only a daemon that keeps dying at once uses up the attempts.
                     lost_connections = if sent.elapsed().as_secs() > 1 { 0 } else { lost_connections + 1 };
                     tokio::time::sleep(Duration::from_millis(5 << lost_connections)).await;

@@ -56,6 +56,12 @@ impl ConfigDir {
         &self.0
     }
 
+    /// Whether `path` is this directory, however it is spelled.
+    pub fn is_at(&self, path: &Path) -> bool {
+        path == self.0
+            || path.canonicalize().is_ok_and(|real| self.0.canonicalize().is_ok_and(|ours| ours == real))
+    }
+
     pub fn key_file(&self) -> PathBuf {
         self.0.join(".env")
     }

@@ -9,12 +9,14 @@ use protocol::{Change, ChangedFile, Result};
 use crate::guard::{Attribution, Guard, is_credential};
 use crate::limits::explain;
 
-/// A larger byproduct is listed but not kept, and so cannot be reverted by name.
+/// A larger new byproduct is listed but not kept, and so cannot be reverted by name.
 const MAX_KEPT_BYPRODUCT_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
 pub struct Evidence {
     pub changed_files: Vec<ChangedFile>,
+    /// False if at most a lockfile changed, as merely running the check can cause.
+    pub did_work: bool,
     pub out_of_scope: Vec<String>,
     pub changed_by_others: Vec<String>,
     pub byproducts: Vec<String>,
@@ -35,7 +37,8 @@ pub fn capture(guard: &Guard, baseline: &Baseline, trusted_until: Option<Timesta
         });
         let secret = before.is_none() && *after == Some(Kind::File) && is_credential(guard.root(), path);
         let opaque = [before, after].into_iter().flatten().all(|kind| *kind == Kind::ClosedDir);
-        let small = now.get(path).is_none_or(|entry| entry.size <= MAX_KEPT_BYPRODUCT_BYTES);
+        let small =
+            before.is_some() || now.get(path).is_none_or(|entry| entry.size <= MAX_KEPT_BYPRODUCT_BYTES);
         let (list, handling) = match attribution {
             Attribution::Unreported => continue,
             Attribution::InScope if late => (Some(&mut evidence.uncertain), Some(Handling::Doubtful)),
@@ -60,8 +63,11 @@ pub fn capture(guard: &Guard, baseline: &Baseline, trusted_until: Option<Timesta
         };
         kept.extend(handling.map(|handling| (difference, handling)));
     }
-    let files = baseline.capture(kept).map_err(explain)?.files().into_iter();
+    let files = baseline.capture(kept).map_err(explain)?.files();
+    evidence.did_work = files.iter().any(|file| guard.classification().is_in_scope(&file.path))
+        || !evidence.out_of_scope.is_empty();
     evidence.changed_files = files
+        .into_iter()
         .map(|file| ChangedFile {
             path: shown(&file.path),
             change: match file.change {

@@ -43,6 +43,7 @@ pub enum Entry {
         format: u32,
         runner: u32,
         boot_id: String,
+        workspace_root: PathBuf,
     },
     Heartbeat,
     Processes(Vec<ProcessId>),
@@ -78,6 +79,7 @@ pub struct State {
     /// The result so far, without changes.
     pub outcome: Outcome,
     pub runner: Option<u32>,
+    pub workspace_root: Option<PathBuf>,
     /// The last sign of life from the runner that carried the task.
     pub last_alive: Option<Timestamp>,
     pub prompt_written: bool,
@@ -110,7 +112,10 @@ impl State {
 
     fn apply(&mut self, Line { at, entry }: Line) {
         match entry {
-            Entry::Begun { runner, boot_id, .. } => (self.runner, self.boot_id) = (Some(runner), boot_id),
+            Entry::Begun { runner, boot_id, workspace_root, .. } => {
+                (self.runner, self.boot_id, self.workspace_root) =
+                    (Some(runner), boot_id, Some(workspace_root))
+            }
             Entry::Heartbeat => {}
             Entry::Processes(processes) => self.processes = processes,
             Entry::PromptWritten => self.prompt_written = true,

@@ -58,8 +58,10 @@ async fn carry_out(Order { task_id, config_dir, work }: Order) -> std::io::Resul
                 format: FORMAT,
                 runner: std::process::id(),
                 boot_id: process::boot_id(),
+                workspace_root: job.spec.workspace_root.clone(),
             });
             process::prevent_idle_sleep();
+            protocol::platform::swap_umask(job.caller.umask.unwrap_or(0o022));
             let supervisor = Supervisor::new(task_id, Arc::clone(&journal), stop);
             tokio::select! {
                 carried = run_job(Arc::from(job), &config_dir, &run, &supervisor) => carried,

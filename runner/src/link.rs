@@ -8,7 +8,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use protocol::calls::Caller;
 use protocol::{ConfigDir, ErrorCode, Result, TaskId, TaskView, create_private_dir};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -18,9 +21,12 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::environment::network_vars;
-use crate::journal::{Ending, Journal, Reader};
+use crate::journal::{Ending, Journal, State};
 use crate::stop::Stop;
 use crate::{Order, RunDir, Work, verdict};
+
+/// A cancelled runner that misses its heartbeats for this long is killed.
+const STUCK: Duration = Duration::from_secs(20);
 
 /// Starts `PROGRAM runner`, detached. Its listening socket is made first and passed as its stdout,
 /// so there is no moment at which it runs but cannot be reached.
@@ -60,23 +66,41 @@ pub struct Link {
     news: BufReader<OwnedReadHalf>,
     line: Vec<u8>,
     orders: OwnedWriteHalf,
+    run: RunDir,
+    cancelled: bool,
 }
 
 impl Link {
     /// Fails if the runner is dead.
     pub async fn connect(dir: &ConfigDir, task: TaskId) -> io::Result<Self> {
         let (news, orders) = UnixStream::connect(dir.runner_socket(task)?).await?.into_split();
-        Ok(Self { news: BufReader::with_capacity(256, news), line: Vec::new(), orders })
+        Ok(Self {
+            news: BufReader::with_capacity(256, news),
+            line: Vec::new(),
+            orders,
+            run: RunDir::new(dir, task),
+            cancelled: false,
+        })
     }
 
     pub async fn cancel(&mut self) {
+        self.cancelled = true;
         let _ = self.orders.write_all(b"c").await;
     }
 
     /// Waits for the runner. A line that it could not write to its journal comes this way, and is
     /// otherwise empty; None once the task has ended or the runner has died. Cancel safe.
     pub async fn next(&mut self) -> Option<Vec<u8>> {
-        let read = self.news.read_until(b'\n', &mut self.line).await;
+        let read = loop {
+            tokio::select! {
+                biased;
+                read = self.news.read_until(b'\n', &mut self.line) => break read,
+                // The socket is open, so the pid is still the runner's.
+                () = tokio::time::sleep(STUCK), if self.cancelled => if let Some(pid) = State::read(&self.run).runner {
+                    let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+                },
+            }
+        };
         read.is_ok_and(|bytes| bytes > 0).then(|| std::mem::take(&mut self.line))
     }
 }
@@ -106,11 +130,10 @@ pub async fn cancel_directly(dir: &ConfigDir, reference: &str) -> Result<TaskVie
         link.cancel().await;
         while link.next().await.is_some() {}
     }
-    let mut reader = Reader::new(&run);
-    reader.catch_up(drop);
-    let finish = reader.state.finish.take().unwrap_or_else(|| {
-        reader.state.end_processes(&run);
-        verdict::uncaptured(&reader.state)
+    let state = State::read(&run);
+    let finish = state.finish.clone().unwrap_or_else(|| {
+        state.end_processes(&run);
+        verdict::uncaptured(&state)
     });
     Ok(TaskView::new(task, None, finish.outcome))
 }
@@ -140,7 +163,7 @@ impl Switchboard {
                 }
             }
             hang_up.send_replace(true);
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(5), followers.join_all()).await;
+            let _ = tokio::time::timeout(Duration::from_secs(5), followers.join_all()).await;
         });
         Ok(Self { closing, server })
     }

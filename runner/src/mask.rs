@@ -14,6 +14,9 @@ const MIN_PLAIN_LENGTH: usize = 8;
 const MIN_NAMED_LENGTH: usize = 3;
 const SECRET_WORDS: [&str; 6] = ["KEY", "SECRET", "TOKEN", "PASS", "PWD", "AUTH"];
 
+/// No secret, and hiding them would garble the output.
+const EVERYDAY_VALUES: &str = "true false yes off null none test dev local root admin secret password postgres localhost 127.0.0.1 development production";
+
 #[derive(Default)]
 pub struct Mask(Option<AhoCorasick>);
 
@@ -47,14 +50,14 @@ impl Mask {
     }
 
     pub fn apply(&self, text: &str) -> String {
+        let Some(secrets) = &self.0 else { return text.to_owned() };
         let mut masked = String::with_capacity(text.len());
-        match &self.0 {
-            Some(secrets) => secrets.replace_all_with(text, &mut masked, |_, _, out| {
-                out.push_str(MASK);
-                true
-            }),
-            None => masked.push_str(text),
-        }
+        secrets.replace_all_with(text, &mut masked, |found, secret, out| {
+            let neighbours = [text[..found.start()].chars().next_back(), text[found.end()..].chars().next()];
+            let inside_a_word = neighbours.into_iter().flatten().any(char::is_alphanumeric);
+            out.push_str(if inside_a_word && secret.len() < MIN_PLAIN_LENGTH { secret } else { MASK });
+            true
+        });
         masked
     }
 }
@@ -67,7 +70,8 @@ fn secret_parts<'a>(name: &str, value: &'a str) -> impl Iterator<Item = &'a str>
     let password =
         value.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0.split_once(':')?.1));
     let password = password.filter(|password| password.len() >= MIN_NAMED_LENGTH);
-    value.lines().map(str::trim).filter(move |line| line.len() >= shortest).chain(password)
+    let parts = value.lines().map(str::trim).filter(move |line| line.len() >= shortest).chain(password);
+    parts.filter(|part| !EVERYDAY_VALUES.split(' ').any(|word| part.eq_ignore_ascii_case(word)))
 }
 
 #[cfg(test)]
@@ -78,7 +82,7 @@ mod tests {
     fn values_are_hidden_however_the_file_spells_them() {
         let dir = tempfile::tempdir().unwrap();
         let (dotenv, key) = (dir.path().join(".env"), dir.path().join("tls.key"));
-        let text = "\u{feff}PORT=3000\r\nDB_PASS=abc\r\nexport A=\"two words\" # note\r\nURL=pg://me:hunter2@db/x\r\nB=not valid$ 1\r\n";
+        let text = "\u{feff}PORT=3000\r\nHOST=localhost\r\nAUTH=true\r\nDB_PASS=abc\r\nexport A=\"two words\" # note\r\nURL=pg://me:hunter2@db/x\r\nB=not valid$ 1\r\n";
         std::fs::write(&dotenv, text).unwrap();
         std::fs::write(&key, "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADAN\n-----END PRIVATE KEY-----\n")
             .unwrap();
@@ -87,5 +91,6 @@ mod tests {
             mask.apply("3000 abc two words hunter2 not valid$ 1 MIIEvQIBADAN"),
             "3000 [hidden] [hidden] [hidden] [hidden] [hidden]"
         );
+        assert_eq!(mask.apply("abcdef at localhost is true"), "abcdef at localhost is true");
     }
 }

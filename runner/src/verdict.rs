@@ -16,7 +16,7 @@ pub fn judge(state: &State, ending: Ending, evidence: Result<Evidence>) -> Finis
     }
     match evidence {
         Ok(evidence) => {
-            if evidence.changed_files.is_empty() {
+            if !evidence.did_work {
                 reasons.push(Reason::NoChanges);
             }
             if !evidence.out_of_scope.is_empty() {

@@ -132,7 +132,7 @@ fn a_file_among_three_thousand_is_a_scope(setup: Setup) {
         (changed(&result), &result["out_of_scope"]),
         (vec!["modified d/f0".to_owned(), "added d/mine".into()], &json!(["d/f0"]))
     );
-    shim.call("revert_task", json!({ "task_id": id(&result), "paths": ["d"] })).ok();
+    shim.call("revert_task", json!({ "task_id": id(&result), "paths": ["d", "d/f0"] })).ok();
     assert_eq!(files::differences(&before, &world.snapshot()), [""; 0]);
 }
 
@@ -188,6 +188,10 @@ fn an_editors_save_during_the_task_is_not_blamed_on_it(setup: Setup) {
         json!(["deleted.txt", "docs/guide.md", "lapsed.txt", "notes.txt"])
     );
     assert_eq!(shim.ask("revert_task", &task).ok(), json!({ "restored": ["src/a.rs"] }));
+    assert_eq!(
+        shim.call("revert_task", json!({ "task_id": task, "paths": ["docs"] })).ok(),
+        json!({ "skipped": ["docs/guide.md"] })
+    );
     assert_eq!(world.read("notes.txt"), "mine\n", "the next command is locked out again");
     assert!(!world.has("deleted.txt"));
     // The running command may have written through the lapsed lock, so the start was saved too.
@@ -299,14 +303,8 @@ fn any_planned_profile_is_accepted_by_codex(setup: Setup) {
         );
         assert!(!world.sent().contains("MADE-UP-SECRET"), "{}", world.last_output());
 
-        let roots: Vec<String> = before
-            .keys()
-            .filter(|path| path.iter().count() == 1)
-            .map(|path| path.display().to_string())
-            .collect();
-        for root in roots {
-            shim.call("revert_task", json!({ "task_id": id(&result), "paths": [root] }));
-        }
+        let skipped = shim.ask("revert_task", id(&result)).ok()["skipped"].clone();
+        shim.call("revert_task", json!({ "task_id": id(&result), "paths": skipped })).ok();
         assert_eq!(files::differences(&before, &world.snapshot()), [""; 0], "{result:#}");
     }
 }

@@ -1,6 +1,7 @@
 //! The real programs and the real Codex, end to end. Only the model is scripted.
 #![allow(clippy::unwrap_used)]
 
+mod attribution;
 mod capture;
 mod cli;
 mod crashes;

@@ -27,11 +27,16 @@ fn a_subagent_that_never_stops_is_stopped_at_the_cap() {
         );
         assert_eq!(result["notes"][0].is_string(), asked == 100, "a planner cannot raise the user's cap");
     }
-    assert_eq!(world.cli_json(&["run", "work", "--allow", "a.txt", "--max-cost-usd", "1"])["cost_usd"], 1.0);
+    let raised = world.cli_json(&["run", "work", "--allow", "a.txt", "--max-cost-usd", "1"]);
+    let follow_up = shim.call("continue_task", world.feedback(crate::id(&raised), "More.")).ok();
+    assert_eq!(
+        (&raised["cost_usd"], &shim.verdict(crate::id(&follow_up))["cost_usd"]),
+        (&json!(1.0), &json!(0.75))
+    );
     let spend = &world.cli_json(&["usage"])[0];
     assert_eq!(
         (&spend["tasks"], &spend["cost_usd"], &spend["output_tokens"]),
-        (&json!(4), &json!(3.0), &json!(600_000))
+        (&json!(5), &json!(3.75), &json!(750_000))
     );
 }
 

@@ -54,6 +54,13 @@ fn passing_faults_are_retried_a_bounded_number_of_times() {
         (at_once(429), "rate_limited", "429", 7),
         (at_once(500), "provider_error", "500", 7),
         (Step::say("Half").cut(), "provider_error", "cutting its stream", 5),
+        (
+            Step::events(vec![json!({ "type": "error", "message": "its own words" })]),
+            "provider_error",
+            "its own words",
+            5,
+        ),
+        (Step::status(200, "a login page"), "provider_error", "Check base_url", 1),
         (Step::events(vec![failed]), "provider_error", "overheated", 5),
     ] {
         let before = world.model.requests().len();

@@ -62,6 +62,8 @@ fn each_credential_is_unreadable(setup: Setup) {
     symlink("dotfiles/zshrc", world.home.join(".zshrc")).unwrap();
     symlink("real-values", world.project.join(".env.test")).unwrap();
     world.write(".gitignore", "dist\n");
+    world
+        .write(".git/config", format!("[remote \"origin\"]\nurl = https://me:{SECRET}@example.test/a.git\n"));
     world.write(".env.example", "EXAMPLE-IS-READABLE\n");
     symlink(".env", world.project.join("AGENTS.md")).unwrap();
 
@@ -74,7 +76,7 @@ fn each_credential_is_unreadable(setup: Setup) {
     world.model.set_script(vec![
         Step::patch(move_patch),
         Step::shell("cd src; mv deep deep2; mv '[id]' id2; mv id_rsa key; ln ../.env hard; echo x > new.txt; echo TOKEN=own > .env.new"),
-        Step::shell(format!("cat {quoted} .env.test ~/.zshrc src/*/.env src/key src/hard src/leak .env.example; env")),
+        Step::shell(format!("cat {quoted} .env.test ~/.zshrc src/*/.env src/key src/hard src/leak .git/config .env.example; env")),
         Step::say("Done."),
     ]);
     let result = world.shim().delegate(world.task(&["src"], json!({})));
@@ -124,7 +126,7 @@ fn the_environment_holds_no_secret_and_none_is_stored(setup: Setup) {
         world.cli_ok(&["service", "print", "--launchd"]) + &world.cli_ok(&["service", "print", "--systemd"]);
     for secret in [KEY, SECRET] {
         assert!(![&bodies, &shown, &services].iter().any(|text| text.contains(secret)));
-        assert_eq!(files::holding(&world.home, secret), [std::path::Path::new(""); 0]);
+        assert_eq!(files::holding(&world.home, secret), Vec::<std::path::PathBuf>::new());
     }
 }
 
@@ -204,8 +206,10 @@ fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open
     world.write(".env.local", SECRET);
     gate.open();
     let result = shim.verdict(&task);
-    assert_status(&result, "ready_for_review");
-    assert_eq!(result["changed_by_others"], json!([".env.local"]));
+    assert_eq!(
+        (&result["verification"]["status"], &result["out_of_scope"]),
+        (&json!("passed"), &json!([".env.local"]))
+    );
     assert!(
         ["project-file", "home-file"].iter().all(|text| world.last_output().contains(text))
             && !world.sent().contains(SECRET)

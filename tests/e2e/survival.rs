@@ -316,3 +316,33 @@ fn a_codex_swapped_under_the_daemon_is_named_when_it_fails() {
         .iter()
         .for_each(|part| assert_has(assert_failed(&result, "agent_error"), part));
 }
+
+#[test]
+fn a_task_outlives_a_database_that_is_moved_aside() {
+    let world = World::new(runs("true"));
+    let (mut shim, task) = held_task(&world, &Gate::new());
+    crash(world.daemon_pid());
+    world.sh(&format!("mv '{}'/state.db* ..", world.config.display()));
+    shim.call("implement_task", world.task(&["c"], json!({}))).refused("project_busy");
+    assert_status(&world.cli_json(&["cancel", &task[..8]]), "cancelled");
+    assert_project_is_free(&world, &mut shim);
+}
+
+#[test]
+fn cancelling_a_frozen_runner_kills_it() {
+    let world = World::new(runs("true"));
+    let (mut shim, task) = held_task(&world, &Gate::new());
+    signal(world.runner_pid(&task).unwrap(), Signal::SIGSTOP);
+    shim.ask("cancel_task", &task).ok();
+    let result = shim.verdict(&task);
+    assert_eq!((&result["status"], changed(&result).len()), (&json!("interrupted"), 1));
+}
+
+#[test]
+fn the_daemon_keeps_neither_its_starters_descriptors_nor_its_umask() {
+    let world = World::new(runs("echo x > a.txt"));
+    world.sh("umask 077; deepseek-subagent list 7>> ../outside");
+    world.sh("umask 002; deepseek-subagent run work --allow a.txt -- sh -c '(echo x >&7); true'");
+    assert_eq!(world.read("../outside"), "");
+    assert!(world.sh("ls -l a.txt").starts_with("-rw-rw-r--"));
+}

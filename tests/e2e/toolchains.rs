@@ -91,7 +91,7 @@ fn npm_with_vitest_and_a_dotenv() {
         ("src/answer.js", "export const answer = 41;\n"),
         ("test/answer.test.js", test),
     ]);
-    harness::files::write(world.home.join(".npmrc"), "fund=false\n");
+    harness::files::write(world.home.join(".npmrc"), "//registry.example.test/:_authToken=made-up\n");
     copy_node_modules(&world);
     fix_and_check(&world, "src/answer.js", "npm test");
     // The subagent's own run meets the hidden file, as its prompt says it will.

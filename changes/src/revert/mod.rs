@@ -54,7 +54,7 @@ pub struct Reverted {
 impl Record {
     /// Undoes or reapplies changes, keeping edits made since. The caller excludes concurrent runs.
     pub fn revert(&self, request: &Revert) -> Result<Reverted, Error> {
-        let selection = select::select(&self.manifest, &request.paths)?;
+        let selection = select::select(&self.manifest, request)?;
         let root = Root::open(&self.root)?;
         let mut journal = Journal::open(self)?;
         if !request.dry_run {

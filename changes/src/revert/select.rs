@@ -1,10 +1,9 @@
 //! Which of a record's changes a request is about.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use crate::record::{Manifest, State};
-use crate::{Error, Handling};
+use crate::{Direction, Error, Handling, Revert};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Choice {
@@ -18,14 +17,20 @@ pub(super) enum Choice {
 /// By position in the manifest.
 pub(super) type Selection = BTreeMap<usize, Choice>;
 
-pub(super) fn select(manifest: &Manifest, paths: &[PathBuf]) -> Result<Selection, Error> {
+pub(super) fn select(
+    manifest: &Manifest,
+    Revert { paths, direction, .. }: &Revert,
+) -> Result<Selection, Error> {
+    // Reapplying touches only what was undone, so it needs no names.
+    let is_safe_unnamed = |handling| handling == Handling::Own || *direction == Direction::Reapply;
     let mut selection = Selection::new();
     if paths.is_empty() {
         selection.extend(manifest.changes.iter().enumerate().filter_map(
             |(at, change)| match change.handling {
-                Handling::Own => Some((at, Choice::Chosen)),
-                Handling::Doubtful | Handling::Secret => Some((at, Choice::Withheld)),
+                Handling::Secret => Some((at, Choice::Withheld)),
+                handling if is_safe_unnamed(handling) => Some((at, Choice::Chosen)),
                 Handling::Aside => None,
+                _ => Some((at, Choice::Withheld)),
             },
         ));
     }
@@ -34,10 +39,19 @@ pub(super) fn select(manifest: &Manifest, paths: &[PathBuf]) -> Result<Selection
         if named.is_empty() {
             return Err(Error::NoSuchChange(path.clone()));
         }
-        selection.extend(named.map(|at| match manifest.changes[at].handling {
-            Handling::Secret => (at, Choice::Withheld),
-            _ => (at, Choice::Chosen),
-        }));
+        // A directory that was there all along stands only for the job's own changes in it.
+        let first = &manifest.changes[named.start];
+        let came_or_went = first.before.is_dir() != first.after.is_dir();
+        let vouches_for_all = first.path() == path && came_or_went && first.handling != Handling::Own;
+        for at in named {
+            let change = &manifest.changes[at];
+            let chosen = is_safe_unnamed(change.handling) || vouches_for_all || change.path() == path;
+            if chosen && change.handling != Handling::Secret {
+                selection.insert(at, Choice::Chosen);
+            } else {
+                selection.entry(at).or_insert(Choice::Withheld);
+            }
+        }
     }
 
     let chosen: Vec<usize> =

@@ -83,8 +83,12 @@ fn what_may_be_someone_elses_is_reverted_only_when_named() {
     let named = ["aside.new", "aside.txt", "doubtful.txt"];
     assert_eq!(undo(&record, &named).restored, paths(&named));
     assert_eq!(project.snapshot(), start);
-    reapply(&record, &[""]);
+    reapply(&record, &[]);
     assert_eq!(project.snapshot(), end);
+
+    assert_eq!(undo(&record, &[""]).skipped, paths(&named));
+    project.sh("echo mine > aside.txt; echo old > doubtful.txt");
+    assert_eq!(reapply(&record, &[]), Reverted { restored: paths(&["own"]), ..Reverted::default() });
 }
 
 #[test]

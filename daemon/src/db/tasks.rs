@@ -224,5 +224,7 @@ fn json(value: &impl Serialize) -> sqlx::Result<String> {
 
 fn not_found(reference: &str) -> protocol::Error {
     let reference = runner::text::head(reference, 60);
-    ErrorCode::TaskNotFound.with(format!("There is no task {reference:?}. `status` lists the recent ones."))
+    ErrorCode::TaskNotFound.with(format!(
+        "There is no task {reference:?}. The status tool and `deepseek-subagent list` show the recent ones."
+    ))
 }

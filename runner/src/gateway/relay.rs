@@ -61,7 +61,7 @@ impl Relay {
     async fn begin(self: &Arc<Self>, body: Bytes) -> Result<(Bytes, Reading), Fault> {
         let tab = self.meter.open_tab(body.len()).map_err(Fault::Fatal)?;
         let mut response = match self.provider.post(body).await {
-            Ok(response) if response.status().is_success() => response,
+            Ok(response) if is_stream(&response) => response,
             Ok(response) => {
                 tab.waive();
                 if matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY) {
@@ -113,6 +113,16 @@ impl Relay {
             self.stall.as_secs()
         ))
     }
+}
+
+/// A login page or another API answers 200 too.
+fn is_stream(response: &reqwest::Response) -> bool {
+    let kind = response
+        .headers()
+        .get(reqwest::header::CONTENT_TYPE)
+        .and_then(|kind| kind.to_str().ok())
+        .unwrap_or_default();
+    response.status().is_success() && !kind.contains("html") && !kind.contains("json")
 }
 
 /// A stream whose first event has been forwarded.
@@ -168,9 +178,14 @@ impl Events {
         any
     }
 
-    fn inspect(&mut self, Event { kind, response }: Event) {
-        if !matches!(&*kind, "response.completed" | "response.incomplete" | "response.failed") {
-            return;
+    fn inspect(&mut self, Event { kind, mut response, message, error }: Event) {
+        match &*kind {
+            "error" => {
+                response.error =
+                    if error.is_object() { error } else { serde_json::json!({ "message": message }) }
+            }
+            "response.completed" | "response.incomplete" | "response.failed" => {}
+            _ => return,
         }
         self.ended = true;
         let count = |pointer| response.usage.pointer(pointer).and_then(serde_json::Value::as_u64);
@@ -197,6 +212,10 @@ struct Event {
     kind: String,
     #[serde(default)]
     response: Ending,
+    #[serde(default)]
+    message: serde_json::Value,
+    #[serde(default)]
+    error: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]

@@ -41,7 +41,9 @@ impl Plan {
             _ if self.scope.leads_through(path) && (is_new || self.scope.contains(path)) => {
                 Attribution::InScope
             }
-            _ if new_output || names::is_build_info(path) => Attribution::Byproduct,
+            _ if new_output || self.is_for_tools(path) || names::is_viewer_litter(path) => {
+                Attribution::Byproduct
+            }
             _ if self.scope.contains(path) || self.lockfiles.contains(path) => Attribution::InScope,
             _ if is_new && (names::is_lockfile(path) || names::is_litter(path) || ignored()) => {
                 Attribution::Byproduct

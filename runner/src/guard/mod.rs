@@ -1,6 +1,7 @@
 //! The scope guard: every project file is locked, saved beforehand, or build output.
 
 mod attribution;
+mod credentials;
 mod ignore_rules;
 mod names;
 mod outside;
@@ -21,14 +22,13 @@ use protocol::{Context, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
 pub use attribution::Attribution;
+pub use credentials::{is_credential, is_dotenv};
 use ignore_rules::IgnoreRules;
-pub use names::is_dotenv;
 pub use outside::Surroundings;
 pub use plan::{Locks, Plan};
 pub use profile::{Access, Entries, Occupant, Profile};
 pub use scope::{Scope, relative_path};
 use survey::Survey;
-pub use survey::is_credential;
 
 use crate::limits::{MAX_ENTRIES, explain};
 
@@ -107,7 +107,7 @@ impl Guard {
     pub fn credentials(&self) -> impl Iterator<Item = PathBuf> {
         self.plan
             .credentials
-            .iter()
+            .union(&self.plan.late_credentials)
             .map(|path| self.root.join(path))
             .chain(self.outside_credentials.iter().cloned())
     }
@@ -115,7 +115,7 @@ impl Guard {
     /// Hides the credentials that have appeared since the start.
     pub fn find_new_credentials(&mut self) -> Result<()> {
         let survey = Survey::take(&self.root, &self.plan.scope)?;
-        self.plan.credentials.extend(survey.credentials);
+        self.plan.late_credentials.extend(survey.credentials);
         self.outside_credentials.extend(survey.outside_credentials);
         Ok(())
     }
@@ -181,7 +181,8 @@ impl Guard {
             let by_name = names::is_dependency_dir(dir)
                 || names::is_never_source_dir(dir)
                 || (dir.ends_with("target") && self.root.join(dir).with_file_name("Cargo.toml").exists())
-                || (names::is_usual_build_dir(dir) && ignored());
+                || (names::is_usual_build_dir(dir, || survey::is_beside_build_file(&self.root, dir))
+                    && ignored());
             let looks_like_output =
                 by_name || (!scope.contains(dir) && (has_child("CACHEDIR.TAG") || ignored()));
             let was_closed = names::is_git(dir) || self.plan.closed.contains_key(dir);

@@ -25,21 +25,21 @@ pub const CODEX_PROTECTED: [&str; 4] = [".git", ".codex", ".agents", ".aws"];
 /// The caches that tools keep inside `node_modules`.
 pub const NODE_CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".tmp"];
 
-fn lowercase_name(path: &Path) -> String {
+pub fn lowercase_name(path: &Path) -> String {
     path.file_name().map(|name| name.to_string_lossy().to_ascii_lowercase()).unwrap_or_default()
 }
 
-fn name_bytes(path: &Path) -> &[u8] {
+pub fn name_bytes(path: &Path) -> &[u8] {
     let bytes = path.as_os_str().as_encoded_bytes();
     memchr::memrchr(b'/', bytes).map_or(bytes, |slash| &bytes[slash + 1..])
 }
 
-fn is_named(path: &Path, names: &[&str]) -> bool {
+pub fn is_named(path: &Path, names: &[&str]) -> bool {
     let name = name_bytes(path);
     names.iter().any(|candidate| name.eq_ignore_ascii_case(candidate.as_bytes()))
 }
 
-fn ends_with(path: &Path, endings: &[&str]) -> bool {
+pub fn ends_with(path: &Path, endings: &[&str]) -> bool {
     let name = name_bytes(path);
     endings.iter().any(|ending| {
         name.len()
@@ -50,32 +50,6 @@ fn ends_with(path: &Path, endings: &[&str]) -> bool {
 
 pub fn is_git(path: &Path) -> bool {
     is_named(path, &[".git"])
-}
-
-fn starts_with_dotenv(path: &Path) -> bool {
-    name_bytes(path).get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env"))
-}
-
-pub fn is_dotenv_example(path: &Path) -> bool {
-    const HARMLESS: [&str; 7] = ["example", "sample", "template", "tmpl", "dist", "defaults", "schema"];
-    starts_with_dotenv(path)
-        && lowercase_name(path).split(['.', '-', '_']).any(|word| HARMLESS.contains(&word))
-}
-
-pub fn is_dotenv(path: &Path) -> bool {
-    starts_with_dotenv(path) && !is_dotenv_example(path)
-}
-
-/// A file that is a credential whatever it holds.
-pub fn is_credential(path: &Path) -> bool {
-    is_dotenv(path)
-        || is_named(path, &["id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"])
-        || ends_with(path, &[".p12", ".pfx", ".jks", ".keystore", ".ppk", ".p8"])
-}
-
-/// A file that is a credential if it holds a private key, and a certificate or a document if not.
-pub fn may_be_private_key(path: &Path) -> bool {
-    ends_with(path, &[".pem", ".key", "_rsa", "_ecdsa", "_ed25519"])
 }
 
 pub fn is_dependency_dir(path: &Path) -> bool {
@@ -97,28 +71,52 @@ pub fn is_never_source_dir(path: &Path) -> bool {
             ".turbo",
             ".svelte-kit",
             ".dart_tool",
+            ".angular",
+            ".astro",
+            ".nx",
         ],
     )
 }
 
-/// Build output where the ignore rules ignore it, and source where they do not.
-pub fn is_usual_build_dir(path: &Path) -> bool {
-    is_named(
-        path,
-        &[
-            "target", "dist", "build", "out", "coverage", "_build", ".build", ".next", ".nuxt", ".output",
-            ".gradle",
-        ],
-    )
+/// Build output where the ignore rules ignore it, and source where they do not. The rarer names are
+/// also common words, so they count only beside a build file.
+pub fn is_usual_build_dir(path: &Path, is_beside_build_file: impl FnOnce() -> bool) -> bool {
+    let rarer =
+        ["coverage", "htmlcov", "obj", "_build", ".build", ".nuxt", ".output", ".gradle", "DerivedData"];
+    is_named(path, &["target", "dist", "build", ".next"])
+        || ((is_named(path, &rarer) || name_bytes(path).starts_with(b"cmake-build-"))
+            && is_beside_build_file())
 }
 
-pub fn is_build_info(path: &Path) -> bool {
-    ends_with(path, &[".tsbuildinfo"])
+pub fn is_build_file(path: &Path) -> bool {
+    !lockfiles_of(path).is_empty()
+        || is_named(
+            path,
+            &["Makefile", "CMakeLists.txt", "pom.xml", "setup.py", "build.gradle", "build.gradle.kts"],
+        )
+        || ends_with(path, &[".csproj", ".fsproj", ".xcodeproj"])
+}
+
+/// Where tests and builds write if it is ignored. People keep things there too, so it is saved.
+pub fn is_working_dir(path: &Path) -> bool {
+    is_named(path, &["log", "logs", "tmp", "bin", "out"])
+}
+
+/// What a tool rewrites at each run, and fails without.
+pub fn is_tool_state(path: &Path) -> bool {
+    ends_with(path, &[".tsbuildinfo"]) || is_named(path, &[".coverage", ".eslintcache", ".stylelintcache"])
+}
+
+/// What appears merely because someone looks at a folder or has a file open.
+pub fn is_viewer_litter(path: &Path) -> bool {
+    is_named(path, &[".DS_Store", "Thumbs.db"])
+        || (name_bytes(path).starts_with(b".") && ends_with(path, &[".swp", ".swo", ".swx"]))
 }
 
 pub fn is_litter(path: &Path) -> bool {
-    is_named(path, &[".DS_Store", "Thumbs.db", "4913", ".coverage", ".eslintcache"])
-        || ends_with(path, &[".swp", ".swo", ".swx", "~", ".pyc", "___jb_tmp___", "___jb_old___"])
+    is_viewer_litter(path)
+        || is_named(path, &["4913"])
+        || ends_with(path, &["~", ".pyc", "___jb_tmp___", "___jb_old___"])
         || [&b"._"[..], b".#"].iter().any(|start| name_bytes(path).starts_with(start))
 }
 
@@ -137,19 +135,4 @@ pub fn literal(path: &Path) -> Option<&str> {
     let text = path.to_str()?;
     let misread = text.contains(|c: char| matches!(c, '*' | '?' | '[' | ']') || c.is_control());
     (!misread && !path.starts_with("~")).then_some(text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn credentials_are_known_by_name() {
-        for name in [".env", "a/.ENV", ".env.local", ".envrc", ".env.production", "x/id_rsa", "cert.P12"] {
-            assert!(is_credential(Path::new(name)), "{name}");
-        }
-        for name in [".env.example", ".env.local.sample", ".env-template", "env.ts", "id_rsa.pub", ".env/x"] {
-            assert!(!is_credential(Path::new(name)), "{name}");
-        }
-    }
 }

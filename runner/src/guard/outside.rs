@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::credentials::is_harmless_npmrc;
 use super::names::{self, CODEX_PROTECTED};
 use super::profile::{Access, Entries};
 
@@ -67,6 +68,7 @@ impl Surroundings {
         let open: Vec<&Path> = self.readable.iter().map(PathBuf::as_path).chain([root]).collect();
         let in_home = self.home.iter().flat_map(|home| HOME_SECRETS.iter().map(move |name| home.join(name)));
         let hidden: BTreeSet<PathBuf> = in_home
+            .filter(|path| !is_harmless_npmrc(path))
             .chain(self.secrets.iter().cloned())
             .chain(credentials.cloned())
             .flat_map(|secret| hide_around(&secret, &open))

@@ -25,6 +25,9 @@ const MAX_REQUIRED_ENTRIES: usize = 1000;
 /// A lock lapses for one command when an editor replaces the file, so small ones are saved too.
 const LAPSE_COVER_BYTES: u64 = 1 << 20;
 
+/// A larger working directory is locked like any other, rather than read.
+const MAX_WORKING_DIR_BYTES: u64 = 64 << 20;
+
 /// Whether read-only profile entries hold on this machine, as the probe found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,7 +43,7 @@ pub enum Treatment {
     Git,
     Dependencies,
     BuildOutput,
-    /// The scope, the lockfile of an allowed manifest, or `*.tsbuildinfo`: saved.
+    /// The scope, the lockfile of an allowed manifest, a tool's state or a working directory: saved.
     Writable,
     /// Outside the scope, yet writable: saved.
     Unlockable,
@@ -53,7 +56,12 @@ pub struct Plan {
     pub(super) closed: BTreeMap<PathBuf, Closed>,
     #[serde(with = "lossless_paths")]
     pub(super) credentials: BTreeSet<PathBuf>,
-    /// Read-only entries. None lies under another.
+    /// Those that appeared after the start. They are hidden, but classified as any new file.
+    #[serde(skip)]
+    pub(super) late_credentials: BTreeSet<PathBuf>,
+    /// Writable and saved; what changes in them is a byproduct.
+    pub(super) working_dirs: BTreeSet<PathBuf>,
+    /// Read-only entries. Only the `.git` of an opening lies under another.
     pub(super) locks: BTreeSet<PathBuf>,
     /// Writable entries under a lock.
     pub(super) openings: BTreeSet<PathBuf>,
@@ -67,6 +75,8 @@ impl Plan {
             scope: scope.clone(),
             closed: survey.closed.clone(),
             credentials: survey.credentials.clone(),
+            late_credentials: BTreeSet::new(),
+            working_dirs: survey.working_dirs.iter().filter(|dir| is_small(survey, dir)).cloned().collect(),
             locks: BTreeSet::new(),
             openings: BTreeSet::new(),
             lockfiles: lockfiles(survey, scope),
@@ -76,14 +86,18 @@ impl Plan {
         }
         plan.lock_what_is_not_saved(survey)?;
         plan.open_build_output(survey);
+        for git in survey.output_repositories.iter().filter(|git| !plan.is_locked(git)).collect::<Vec<_>>() {
+            names::literal(git).ok_or_else(|| unprotectable(git))?;
+            plan.locks.insert(git.clone());
+        }
         Ok(plan)
     }
 
     /// Locks the entries beside the scope and beside its ancestors: directories first, then by size.
     fn lock_siblings(&mut self, survey: &Survey) {
-        let ancestors: BTreeSet<&Path> =
-            self.scope.paths().flat_map(|path| path.ancestors().skip(1)).collect();
-        let mut siblings: Vec<Entry<'_>> = ancestors
+        let mut siblings: Vec<Entry<'_>> = self
+            .scope
+            .ancestors()
             .into_iter()
             .flat_map(|dir| survey.tree.children(dir))
             .filter(|entry| {
@@ -141,7 +155,7 @@ impl Plan {
                     self.closed.get(entry.path) == Some(&Closed::BuildOutput)
                         && !entry.path.ends_with("__pycache__")
                 }
-                kind => kind == Kind::File && names::is_build_info(entry.path),
+                kind => kind == Kind::File && names::is_tool_state(entry.path),
             })
             .map(|entry| entry.path)
             .filter(|path| self.is_locked(path) && names::literal(path).is_some())
@@ -149,14 +163,25 @@ impl Plan {
             .collect();
         outputs.sort_by_key(|path| path.iter().count());
         outputs.truncate(MAX_OPENINGS);
-        let node_caches: Vec<PathBuf> = self
-            .locks
-            .iter()
-            .filter(|lock| lock.ends_with("node_modules") && self.closed.contains_key(*lock))
+        let mut modules: Vec<&PathBuf> =
+            self.closed.keys().filter(|dir| dir.ends_with("node_modules")).collect();
+        modules.sort_by_key(|dir| (!self.locks.contains(*dir), dir.iter().count()));
+        let node_caches: Vec<PathBuf> = modules
+            .into_iter()
             .take(MAX_OPENINGS)
-            .flat_map(|modules| names::NODE_CACHES.map(|cache| modules.join(cache)))
+            .flat_map(|dir| names::NODE_CACHES.map(|cache| dir.join(cache)))
             .collect();
         self.openings = outputs.into_iter().map(Path::to_owned).chain(node_caches).collect();
+    }
+
+    /// Whether it is a tool's state, or lies in a working directory outside the scope.
+    pub(super) fn is_for_tools(&self, path: &Path) -> bool {
+        names::is_tool_state(path)
+            || (self.working_dirs.iter().any(|dir| is_within(path, dir)) && !self.scope.contains(path))
+    }
+
+    pub fn is_in_scope(&self, path: &Path) -> bool {
+        self.scope.contains(path)
     }
 
     pub fn is_locked(&self, path: &Path) -> bool {
@@ -178,7 +203,7 @@ impl Plan {
             }
         } else if self.is_locked(path) {
             Treatment::Locked
-        } else if self.scope.contains(path) || self.lockfiles.contains(path) || names::is_build_info(path) {
+        } else if self.scope.contains(path) || self.lockfiles.contains(path) || self.is_for_tools(path) {
             Treatment::Writable
         } else {
             Treatment::Unlockable
@@ -211,6 +236,12 @@ impl Plan {
                 && lockfile.parent().is_some_and(|dir| is_within(path, dir))
         })
     }
+}
+
+fn is_small(survey: &Survey, dir: &Path) -> bool {
+    let inside = survey.tree.entries().filter(|entry| is_within(entry.path, dir));
+    // Each entry counts for a block, so that a great many tiny files are not small.
+    dir.to_str().is_some() && inside.map(|entry| entry.size.max(4096)).sum::<u64>() <= MAX_WORKING_DIR_BYTES
 }
 
 /// A workspace keeps its lockfile above its members, so every ancestor of a manifest counts.

@@ -63,9 +63,11 @@ impl Plan {
             set(opening, Access::Write);
         }
         let mut globs = Vec::new();
-        for credential in self.credentials.iter().filter(mountable) {
+        for credential in self.credentials.union(&self.late_credentials).filter(mountable) {
             let may_read = occupant == Occupant::Check || readable(credential);
-            if may_read && self.is_locked(credential) {
+            // A build must be able to empty its output, copies of credentials included.
+            let is_output = || credential.ancestors().any(|dir| self.closed.contains_key(dir));
+            if may_read && (self.is_locked(credential) || is_output()) {
                 continue;
             }
             if set(credential, if may_read { Access::Read } else { Access::Deny }).is_none() {

@@ -1,11 +1,12 @@
 //! `allowed_paths`, checked and normalised.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use protocol::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{names, survey};
+use super::{credentials, names};
 
 const MAX_PATHS: usize = 32;
 
@@ -33,6 +34,11 @@ impl Scope {
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.0.iter().map(PathBuf::as_path)
+    }
+
+    /// The root, and every directory between it and an allowed path.
+    pub fn ancestors(&self) -> BTreeSet<&Path> {
+        self.paths().flat_map(|path| path.ancestors().skip(1)).collect()
     }
 
     pub fn contains(&self, path: &Path) -> bool {
@@ -84,7 +90,7 @@ fn parse_one(text: &str) -> Result<PathBuf> {
         refuse("is Git's own data, which a task never changes")
     } else if path.ancestors().any(names::is_dependency_dir) {
         refuse("is an installed dependency, which a task never changes")
-    } else if names::is_credential(&path) {
+    } else if credentials::has_credential_name(&path) {
         refuse(CREDENTIAL)
     } else {
         Ok(path)
@@ -104,7 +110,7 @@ fn resolve_one(root: &Path, path: &Path) -> Result<PathBuf> {
         }
         existing = existing.or(Some(part));
     }
-    if survey::holds_private_key(root, path) {
+    if root.join(path).is_file() && credentials::is_credential(root, path) {
         return Err(refusal(path, CREDENTIAL));
     }
     // Where names ignore case or Unicode form, the scan will report the spelling on disk.

@@ -8,6 +8,7 @@ use changes::{Kind, Tree};
 use protocol::Result;
 use serde::{Deserialize, Serialize};
 
+use super::credentials::{has_url_login, is_credential, is_dotenv_example};
 use super::ignore_rules::IgnoreRules;
 use super::{Scope, names};
 use crate::limits::{MAX_ENTRIES, explain};
@@ -24,6 +25,10 @@ pub enum Closed {
 pub struct Survey {
     pub tree: Tree,
     pub closed: BTreeMap<PathBuf, Closed>,
+    /// Ignored directories beside the scope, such as `log` and `tmp`.
+    pub working_dirs: BTreeSet<PathBuf>,
+    /// Each `.git` directly inside build output.
+    pub output_repositories: BTreeSet<PathBuf>,
     pub credentials: BTreeSet<PathBuf>,
     /// Absolute: targets of credential symlinks, and dotenv files in the directories above.
     pub outside_credentials: BTreeSet<PathBuf>,
@@ -42,8 +47,20 @@ impl Survey {
         })
         .map_err(explain)?;
         let closed = closed.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let outputs = closed.iter().filter(|(_, why)| **why == Closed::BuildOutput);
+        let output_repositories =
+            outputs.map(|(dir, _)| dir.join(".git")).filter(|git| root.join(git).exists()).collect();
+        let working_dirs = scope
+            .ancestors()
+            .into_iter()
+            .flat_map(|dir| tree.children(dir))
+            .filter(|entry| entry.kind == Kind::Dir && names::is_working_dir(entry.path))
+            .filter(|entry| !scope.leads_through(entry.path) && is_disposable(root, entry.path))
+            .map(|entry| entry.path.to_owned())
+            .collect();
+        let (credentials, outside_credentials) = Default::default();
         let mut survey =
-            Self { tree, closed, credentials: BTreeSet::new(), outside_credentials: BTreeSet::new() };
+            Self { tree, closed, working_dirs, output_repositories, credentials, outside_credentials };
         survey.find_credentials(root);
         Ok(survey)
     }
@@ -58,10 +75,14 @@ impl Survey {
         let nearby = outputs.chain(root.ancestors().skip(1).map(Path::to_owned)).flat_map(|dir| {
             [".env", ".env.local", ".env.development", ".env.production", ".envrc"].map(|name| dir.join(name))
         });
-        for found in inside.chain(nearby).filter_map(|path| path.canonicalize().ok()) {
+        // Hiding it costs the subagent its `git` commands, which is better than sending a token.
+        let git_configs = root.ancestors().map(|dir| dir.join(".git/config"));
+        let git_configs =
+            git_configs.filter(|config| read_text(config, 1 << 20).is_ok_and(|text| has_url_login(&text)));
+        for found in inside.chain(nearby).chain(git_configs).filter_map(|path| path.canonicalize().ok()) {
             match found.strip_prefix(root) {
                 // `.env -> .env.example` makes no secret of the example.
-                _ if !found.is_file() || names::is_dotenv_example(&found) => false,
+                _ if !found.is_file() || is_dotenv_example(&found) => false,
                 Ok(relative) => self.credentials.insert(relative.to_owned()),
                 Err(_) => self.outside_credentials.insert(found),
             };
@@ -70,10 +91,12 @@ impl Survey {
 }
 
 fn why_closed(root: &Path, scope: &Scope, dir: &Path, has_child: &dyn Fn(&str) -> bool) -> Option<Closed> {
+    let is_usual_output =
+        || names::is_usual_build_dir(dir, || is_beside_build_file(root, dir)) && is_disposable(root, dir);
     let why = if names::is_dependency_dir(dir) || has_child("pyvenv.cfg") {
         // What cannot be locked is scanned and saved like source.
         names::literal(dir).map(|_| Closed::Dependencies)?
-    } else if has_child("CACHEDIR.TAG") || names::is_never_source_dir(dir) || is_ignored_output(root, dir) {
+    } else if has_child("CACHEDIR.TAG") || names::is_never_source_dir(dir) || is_usual_output() {
         dir.to_str().map(|_| Closed::BuildOutput)?
     } else {
         return None;
@@ -81,26 +104,33 @@ fn why_closed(root: &Path, scope: &Scope, dir: &Path, has_child: &dyn Fn(&str) -
     (!scope.leads_through(dir)).then_some(why)
 }
 
-fn is_ignored_output(root: &Path, dir: &Path) -> bool {
-    names::is_usual_build_dir(dir) && {
-        let mut rules = IgnoreRules::above(root);
-        dir.ancestors()
-            .skip(1)
-            .for_each(|parent| rules.read(&root.iter().chain(parent).collect::<PathBuf>()));
-        rules.matcher().ignores(&root.join(dir), true)
-    }
+pub(super) fn is_beside_build_file(root: &Path, dir: &Path) -> bool {
+    let siblings = root.join(dir).with_file_name("").read_dir().into_iter().flatten().flatten();
+    siblings.into_iter().any(|sibling| names::is_build_file(sibling.file_name().as_ref()))
 }
 
-pub fn is_credential(root: &Path, file: &Path) -> bool {
-    names::is_credential(file) || holds_private_key(root, file)
+/// Whether the directory is ignored, and nothing in it has been added to Git regardless.
+fn is_disposable(root: &Path, dir: &Path) -> bool {
+    let mut rules = IgnoreRules::above(root);
+    dir.ancestors().skip(1).for_each(|parent| rules.read(&root.iter().chain(parent).collect::<PathBuf>()));
+    rules.matcher().ignores(&root.join(dir), true) && !holds_tracked_files(&root.join(dir))
 }
 
-pub(super) fn holds_private_key(root: &Path, file: &Path) -> bool {
-    names::may_be_private_key(file)
-        && read_text(&root.join(file), 64 << 10).is_ok_and(|text| {
-            // Rails' `master.key` and its kind are one bare token.
-            let token = text.trim();
-            text.contains("PRIVATE KEY")
-                || (token.len() >= 32 && token.bytes().all(|byte| byte.is_ascii_hexdigit()))
+/// Searches Git's index, in which each whole path follows two bytes that hold its length. The
+/// opt-in version 4 abbreviates paths, and shows nothing here.
+fn holds_tracked_files(dir: &Path) -> bool {
+    let found = || {
+        let top = dir.ancestors().skip(1).find(|above| above.join(".git").exists())?;
+        // In a worktree or submodule `.git` is a file that names the real directory.
+        let pointer = read_text(&top.join(".git"), 4096).unwrap_or_default();
+        let git_dir = top.join(pointer.strip_prefix("gitdir:").map_or(".git", str::trim));
+        let index = std::fs::read(git_dir.join("index")).ok()?;
+        let prefix = [dir.strip_prefix(top).ok()?.as_os_str().as_encoded_bytes(), b"/"].concat();
+        memchr::memmem::find_iter(&index, &prefix).find(|&at| {
+            let flags =
+                at.checked_sub(2).map(|before| u16::from_be_bytes([index[before], index[before + 1]]));
+            flags.map(|flags| usize::from(flags & 0xfff)) == memchr::memchr(0, &index[at..])
         })
+    };
+    found().is_some()
 }

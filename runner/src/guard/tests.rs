@@ -13,7 +13,7 @@ use super::*;
 
 const NAMES: &[&str] = &[
     "a",
-    "b",
+    "tmp",
     "src",
     "[id]",
     "订单",
@@ -56,17 +56,31 @@ fn survey_of(paths: Vec<(PathBuf, Kind, u64)>, extra: usize, scope: &Scope) -> S
             }
         }
     }
-    let credentials =
-        listing.iter().filter(|(path, (kind, _))| *kind == Kind::File && names::is_credential(path));
+    let credentials = listing
+        .iter()
+        .filter(|(path, (kind, _))| *kind == Kind::File && credentials::has_credential_name(path));
     let credentials = credentials.map(|(path, _)| path.clone()).collect();
     let tree = Tree::from_listing(listing.into_iter().map(|(path, (kind, size))| (path, kind, size)));
-    Survey { tree, closed, credentials, outside_credentials: BTreeSet::new() }
+    let working_dirs = tree
+        .children(Path::new(""))
+        .filter(|dir| dir.kind == Kind::Dir && dir.path == "tmp" && !scope.leads_through(dir.path));
+    let working_dirs = working_dirs.map(|dir| dir.path.to_owned()).collect();
+    Survey {
+        tree,
+        closed,
+        working_dirs,
+        output_repositories: BTreeSet::new(),
+        credentials,
+        outside_credentials: BTreeSet::new(),
+    }
 }
 
 /// What the sandbox grants: the nearest entry decides.
 fn access(entries: &Entries, path: &Path) -> Access {
     let name = path.file_name().unwrap().to_str().unwrap();
-    if entries.keys().any(|glob| glob.strip_prefix("**/") == Some(name)) && names::is_credential(path) {
+    if entries.keys().any(|glob| glob.strip_prefix("**/") == Some(name))
+        && credentials::has_credential_name(path)
+    {
         return Access::Deny;
     }
     path.ancestors().find_map(|part| entries.get(part.to_str().unwrap()).copied()).unwrap_or(entries["."])
