@@ -75,7 +75,7 @@ struct Direct {
 
 impl Direct {
     fn like(world: &World, task: &str) -> Self {
-        let caller = Caller { env: world.env.clone(), sandbox: None };
+        let caller = Caller { env: world.env.clone(), ..Caller::from_process() };
         let codex =
             runtime().block_on(Codex::locate(&caller, &ConfigDir::new(world.config.clone()).unwrap()));
         let scratch = world.root.join("scratch");
@@ -118,6 +118,8 @@ impl Direct {
             .env("GIT_DIR", "/dev/null")
             .env(TOKEN_VAR, KEY);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // As under the runner: Linux shares a busy processor out by session.
+        protocol::platform::detach(&mut command);
         let (time, output) = timed(|| {
             let mut codex = command.spawn().unwrap();
             codex.stdin.take().unwrap().write_all(self.prompt.as_bytes()).unwrap();
