@@ -54,9 +54,9 @@ pub struct Reverted {
 impl Record {
     /// Undoes or reapplies changes, keeping edits made since. The caller excludes concurrent runs.
     pub fn revert(&self, request: &Revert) -> Result<Reverted, Error> {
-        let selection = select::select(&self.manifest, request)?;
         let root = Root::open(&self.root)?;
         let mut journal = Journal::open(self)?;
+        let selection = select::select(&self.manifest, request, &journal)?;
         if !request.dry_run {
             apply::tidy(&root, &journal)?;
         }

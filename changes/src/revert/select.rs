@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::record::{Manifest, State};
+use super::journal::Journal;
+use crate::record::{Manifest, PathChange, State};
 use crate::{Direction, Error, Handling, Revert};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,18 +18,18 @@ pub(super) enum Choice {
 /// By position in the manifest.
 pub(super) type Selection = BTreeMap<usize, Choice>;
 
-pub(super) fn select(
-    manifest: &Manifest,
-    Revert { paths, direction, .. }: &Revert,
-) -> Result<Selection, Error> {
-    // Reapplying touches only what was undone, so it needs no names.
-    let is_safe_unnamed = |handling| handling == Handling::Own || *direction == Direction::Reapply;
+pub(super) fn select(manifest: &Manifest, request: &Revert, journal: &Journal) -> Result<Selection, Error> {
+    let Revert { paths, direction, .. } = request;
+    // What was named to be undone needs no name to be put back.
+    let is_safe_unnamed = |change: &PathChange| {
+        change.handling == Handling::Own
+            || (*direction == Direction::Reapply && journal.last_step(change).direction == Direction::Undo)
+    };
     let mut selection = Selection::new();
     if paths.is_empty() {
         selection.extend(manifest.changes.iter().enumerate().filter_map(
             |(at, change)| match change.handling {
-                Handling::Secret => Some((at, Choice::Withheld)),
-                handling if is_safe_unnamed(handling) => Some((at, Choice::Chosen)),
+                _ if is_safe_unnamed(change) => Some((at, Choice::Chosen)),
                 Handling::Aside => None,
                 _ => Some((at, Choice::Withheld)),
             },
@@ -45,7 +46,7 @@ pub(super) fn select(
         let vouches_for_all = first.path() == path && came_or_went && first.handling != Handling::Own;
         for at in named {
             let change = &manifest.changes[at];
-            let chosen = is_safe_unnamed(change.handling) || vouches_for_all || change.path() == path;
+            let chosen = is_safe_unnamed(change) || vouches_for_all || change.path() == path;
             if chosen && change.handling != Handling::Secret {
                 selection.insert(at, Choice::Chosen);
             } else {
