@@ -88,8 +88,7 @@ fn what_may_be_someone_elses_is_reverted_only_when_named() {
 
     assert_eq!(undo(&record, &[""]).skipped, paths(&named));
     project.sh("echo mine > aside.txt; echo old > doubtful.txt");
-    let again = reapply(&record, &[]);
-    assert_eq!((again.restored, again.skipped), (paths(&["own"]), paths(&["doubtful.txt"])));
+    assert_eq!(reapply(&record, &[]), Reverted { restored: paths(&["own"]), ..Reverted::default() });
 }
 
 #[test]
