@@ -12,7 +12,6 @@ mod product;
 mod report;
 mod resources;
 mod timing;
-mod tls;
 
 /// Beside the peers.
 mod versus {

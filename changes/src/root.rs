@@ -59,15 +59,19 @@ pub(crate) fn open_dir(dir: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
     openat(dir, if path == OsStr::new("") { Path::new(".") } else { path }, DIRECTORY, Mode::empty())
 }
 
-/// The names in a directory, sorted.
-pub(crate) fn names_in(dir: &mut Dir) -> nix::Result<Vec<Vec<u8>>> {
-    let mut names = Vec::new();
+/// The names in a directory, sorted. They share `buffer`, as an allocation each would slow a scan.
+pub(crate) fn names_in<'a>(dir: &mut Dir, buffer: &'a mut Vec<u8>) -> nix::Result<Vec<&'a [u8]>> {
+    let mut ranges = Vec::with_capacity(32);
     for entry in dir.iter() {
         match entry?.file_name().to_bytes() {
             b"." | b".." => {}
-            name => names.push(name.to_vec()),
+            name => {
+                ranges.push(buffer.len()..buffer.len() + name.len());
+                buffer.extend_from_slice(name);
+            }
         }
     }
+    let mut names: Vec<&[u8]> = ranges.into_iter().map(|range| &buffer[range]).collect();
     names.sort_unstable();
     Ok(names)
 }

@@ -37,9 +37,16 @@ pub fn save(
     record_dir: &Path,
 ) -> Result<Baseline, Error> {
     let mut baseline = Baseline::at(root, record_dir);
-    let choices = choose(&tree, wanted, max_bytes)?;
     baseline.clear()?;
-    match write_start(&baseline, &tree, &choices, cache_dir) {
+    let (choices, cached_index) = rayon::join(
+        || choose(&tree, wanted, max_bytes),
+        || cache::pin(cache_dir, &baseline).unwrap_or_default(),
+    );
+    let written =
+        choices.and_then(|choices| write_start(&baseline, &tree, &choices, &cached_index, cache_dir));
+    // Freeing a large tree takes milliseconds that the job need not wait for.
+    rayon::spawn(move || drop((tree, cached_index)));
+    match written {
         Ok(unreadable) => baseline.unreadable = unreadable,
         Err(error) => {
             // Gives the space back; the first failure is the one to report.
@@ -59,8 +66,11 @@ fn choose(
     let choices: Vec<Vec<bool>> = (tree.listings.par_iter())
         .map(|listing| listing.entries().map(|entry| entry.kind == Kind::File && wanted(entry)).collect())
         .collect();
-    let chosen = tree.entries().zip(choices.iter().flatten()).filter(|(_, chosen)| **chosen);
-    let bytes = chosen.fold(0, |bytes, (entry, _)| entry.size.saturating_add(bytes));
+    let bytes_in = |(listing, choices): (&Listing, &Vec<bool>)| {
+        let chosen = listing.entries().zip(choices).filter(|(_, chosen)| **chosen);
+        chosen.fold(0, |bytes, (entry, _)| entry.size.saturating_add(bytes))
+    };
+    let bytes = tree.listings.par_iter().zip(&choices).map(bytes_in).reduce(|| 0, u64::saturating_add);
     if bytes > limit { Err(Error::TooManyBytes { bytes, limit }) } else { Ok(choices) }
 }
 
@@ -69,14 +79,14 @@ fn write_start(
     job: &Baseline,
     tree: &Tree,
     choices: &[Vec<bool>],
+    cached_index: &[u8],
     cache_dir: &Path,
 ) -> Result<Vec<PathBuf>, Error> {
     let index_path = job.index_path();
-    let cached_index = cache::pin(cache_dir, job).unwrap_or_default();
     let saver = Saver {
         root: Root::open(&job.root)?,
         job,
-        cache: Cache::check(&cached_index, job),
+        cache: Cache::check(cached_index, job),
         writer: OnceLock::new(),
         opening: Mutex::new(()),
         unreadable: Mutex::default(),
@@ -89,7 +99,8 @@ fn write_start(
         .collect();
 
     let reusable = saver.cache.as_ref().filter(|cache| !cache.compacting && saver.writer.get().is_none());
-    if reusable.is_some_and(|cache| cache.index.sections == sections) {
+    let is_unchanged = encoded.iter().all(|encoded| matches!(encoded.items, Cow::Borrowed(_)));
+    if reusable.is_some_and(|cache| is_unchanged && cache.index.sections.len() == sections.len()) {
         stored::publish(&index_path)?;
     } else {
         let pack = match reusable {
@@ -143,6 +154,10 @@ struct Encoded<'a> {
     live_bytes: u64,
 }
 
+fn live_bytes(items: &[Item]) -> u64 {
+    items.iter().filter_map(|item| item.content.blob()).map(|blob| blob.span.packed_size).sum()
+}
+
 struct Saver<'a> {
     root: Root,
     job: &'a Baseline,
@@ -158,6 +173,9 @@ impl<'a> Saver<'a> {
         let index_path = self.job.index_path();
         let section = self.cache.as_ref().and_then(|cache| cache.index.section(&listing.dir));
         let cached: Vec<Item> = section.map_or(Ok(Vec::new()), |bytes| stored::decode(bytes, &index_path))?;
+        if let Some(bytes) = section.filter(|_| self.is_as_cached(listing, choices, &cached)) {
+            return Ok(Encoded { items: bytes.into(), live_bytes: live_bytes(&cached) });
+        }
         let entries: Vec<Entry> = listing.entries().collect();
         let items: Vec<_> = (entries.par_iter().zip(choices).enumerate().with_min_len(FILE_BATCH))
             .map(|(at, (entry, wanted))| {
@@ -166,15 +184,30 @@ impl<'a> Saver<'a> {
             })
             .collect();
         let items: Vec<Item> = items.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
-        let live_bytes =
-            items.iter().filter_map(|item| item.content.blob()).map(|blob| blob.span.packed_size);
         Ok(Encoded {
-            live_bytes: live_bytes.sum(),
+            live_bytes: live_bytes(&items),
             items: match section {
                 Some(bytes) if items == cached => bytes.into(),
                 _ => stored::encode(&items, Vec::new(), &index_path)?.into(),
             },
         })
+    }
+
+    /// A quick test that most directories pass: nothing in this one needs reading or rewriting.
+    fn is_as_cached(&self, listing: &Listing, choices: &[bool], cached: &[Item]) -> bool {
+        let is_same = |((entry, wanted), item): ((Entry, &bool), &Item)| {
+            entry.name == item.name
+                && match item.content {
+                    Content::Saved(_) => *wanted && item.stat == *entry.stat,
+                    Content::Unsaved if entry.kind == Kind::Dir => {
+                        item.stat.kind == Kind::Dir && item.stat.mode == entry.stat.mode
+                    }
+                    _ => false,
+                }
+        };
+        self.cache.as_ref().is_some_and(|cache| !cache.compacting)
+            && cached.len() == choices.len()
+            && listing.entries().zip(choices).zip(cached).all(is_same)
     }
 
     /// `None` if the entry has vanished since the scan.

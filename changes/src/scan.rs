@@ -101,8 +101,9 @@ impl Walk<'_> {
     /// `None` if the caller keeps the directory closed.
     fn list(&self, dir: &Path) -> nix::Result<Option<Listing>> {
         let mut handle = Dir::from_fd(open_dir(&self.root.fd, dir)?)?;
-        let names = names_in(&mut handle)?;
-        let has_child = |name: &str| names.binary_search_by(|held| held[..].cmp(name.as_bytes())).is_ok();
+        let mut buffer = Vec::with_capacity(512);
+        let names = names_in(&mut handle, &mut buffer)?;
+        let has_child = |name: &str| names.binary_search(&name.as_bytes()).is_ok();
         if !dir.as_os_str().is_empty() && !(self.enter)(dir, &has_child) {
             return Ok(None);
         }
@@ -113,7 +114,7 @@ impl Walk<'_> {
         {
             return Err(errno);
         }
-        let children = names.iter().zip(&stats).filter_map(|(name, stat)| Some((&name[..], stat.ok()?)));
+        let children = names.iter().zip(&stats).filter_map(|(name, stat)| Some((*name, stat.ok()?)));
         Ok(Some(Listing::new(bytes_of(dir).to_vec(), children)))
     }
 }

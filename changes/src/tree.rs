@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::stat::Stat;
@@ -48,7 +49,7 @@ pub struct Tree {
 
 impl Tree {
     pub(crate) fn new(root: Stat, mut listings: Vec<Listing>) -> Self {
-        listings.sort_unstable_by(|a, b| a.dir.cmp(&b.dir));
+        listings.par_sort_unstable_by(|a, b| a.dir.cmp(&b.dir));
         Self { root, listings }
     }
 
@@ -71,6 +72,11 @@ impl Tree {
     /// Every entry, parents before children, in an order that depends on the names alone.
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         self.listings.iter().flat_map(Listing::entries)
+    }
+
+    /// The entries that pass `test`, in the order of [`Tree::entries`]. It is asked on all cores.
+    pub fn select(&self, test: impl Fn(&Entry<'_>) -> bool + Sync) -> Vec<Entry<'_>> {
+        self.listings.par_iter().flat_map_iter(|listing| listing.entries().filter(&test)).collect()
     }
 
     /// The entries directly in `dir`, by name; none if there is no such directory.

@@ -12,11 +12,11 @@ mod main_job;
 mod money;
 mod protocol;
 mod provider;
-mod proxy;
 mod refusals;
 mod retention;
 mod revert;
 mod secrets;
+mod stored_data;
 mod survival;
 mod toolchains;
 

@@ -111,3 +111,17 @@ fn keep_alives_show_as_queued_and_then_as_a_stall_but_slow_progress_is_left_alon
         assert_eq!(changed(&result), ["modified a.txt"]);
     }
 }
+
+/// macOS takes its certificates from the keychain, which a test must not change.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_callers_proxy_and_certificates_are_used() {
+    let mut world = World::new(runs("env > a.txt"));
+    harness::tls::put_before_model(&mut world, harness::tls::Route::ThroughProxy);
+    let untrusting = world.cli_command(&["doctor", "--online"]).env_remove("SSL_CERT_FILE").output().unwrap();
+    assert_has(&harness::said(&untrusting), "UnknownIssuer");
+
+    assert_status(&world.shim().delegate(world.task(&["a.txt"], json!({}))), "ready_for_review");
+    assert_eq!(world.model.requests()[0].path, "/v1/responses");
+    assert!(!world.read("a.txt").contains("proxy-password"));
+}

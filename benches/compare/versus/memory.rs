@@ -1,6 +1,6 @@
 //! The resident memory of each process while one task waits for its model.
 
-use harness::World;
+use harness::{World, tls};
 use serde_json::json;
 
 use crate::inputs::generate_project;
@@ -8,7 +8,6 @@ use crate::peers::{BusySubtask, Peer};
 use crate::product::Product;
 use crate::report::{Amount, Target, compare, note};
 use crate::resources::resident;
-use crate::tls;
 
 const HALF: Target = Target::Times(0.5);
 
@@ -25,7 +24,7 @@ pub fn run() {
     compare("Runner", runner, "subtask-mcp's per-task process", worker, HALF);
     if cfg!(target_os = "linux") {
         let mut world = World::new(Vec::new());
-        tls::put_before_model(&mut world);
+        tls::put_before_model(&mut world, tls::Route::Direct);
         let [_, runner, _] = measure(world);
         compare("Runner, over HTTPS", runner, "subtask-mcp's per-task process", worker, HALF);
     }

@@ -76,7 +76,9 @@ impl<'a> Observer<'a> {
     pub fn names(&mut self, dir: &Path) -> nix::Result<Option<&[Vec<u8>]>> {
         if !self.listings.contains_key(dir) {
             let listed = if dir.parent().is_none() || self.is_listed(dir)? {
-                self.root.descend(dir).and_then(Dir::from_fd).and_then(|mut handle| names_in(&mut handle))
+                self.root.descend(dir).and_then(Dir::from_fd).and_then(|mut handle| {
+                    Ok(names_in(&mut handle, &mut Vec::new())?.into_iter().map(<[u8]>::to_vec).collect())
+                })
             } else {
                 Err(Errno::ENOENT)
             };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::text::read_text;
@@ -25,6 +26,17 @@ impl IgnoreRules {
 
     pub fn read(&mut self, dir: &Path) {
         self.add(dir, &dir.join(".gitignore"));
+    }
+
+    pub fn read_all(&mut self, dirs: Vec<PathBuf>) {
+        let read = |dir: PathBuf| {
+            let mut rules = Self::default();
+            rules.read(&dir);
+            rules.0
+        };
+        for (dir, text) in dirs.into_par_iter().flat_map_iter(read).collect::<Vec<_>>() {
+            self.0.entry(dir).or_default().push_str(&text);
+        }
     }
 
     fn add(&mut self, dir: &Path, file: &Path) {

@@ -44,7 +44,7 @@ pub struct Guard {
     scaffolding: Vec<PathBuf>,
     /// Profile entries at which anything empty and read-only can only be Codex's placeholder.
     placeholder_sites: BTreeSet<PathBuf>,
-    /// The directories that were scanned at the start and not locked.
+    /// The writable directories of the start that a later scan could take for new build output.
     writable_dirs: BTreeSet<String>,
     #[serde(skip)]
     outside_credentials: BTreeSet<PathBuf>,
@@ -58,11 +58,11 @@ impl Guard {
         let Survey { tree, outside_credentials, .. } = survey;
 
         let mut ignore_rules = IgnoreRules::above(root);
-        let rule_files =
-            tree.entries().filter(|entry| entry.kind == Kind::File && entry.path.ends_with(".gitignore"));
-        for dir in rule_files.filter_map(|file| file.path.parent()).filter(|dir| !plan.is_locked(dir)) {
-            ignore_rules.read(&root.iter().chain(dir).collect::<PathBuf>());
-        }
+        let rule_files = tree
+            .select(|entry| entry.kind == Kind::File && names::is_named(entry.path, &[".gitignore"]))
+            .into_iter();
+        let dirs = rule_files.filter_map(|file| file.path.parent()).filter(|dir| !plan.is_locked(dir));
+        ignore_rules.read_all(dirs.map(|dir| root.iter().chain(dir).collect()).collect());
         let scaffolding =
             plan.openings.iter().filter(|path| kind_at(root, path).is_none()).cloned().collect();
 
@@ -77,7 +77,9 @@ impl Guard {
             mounts.filter(|path| tree.get(path).is_some_and(|was| was.kind != Kind::File || was.size > 0));
         let placeholder_sites = protected_names.chain(mounts.cloned()).collect();
 
-        let dirs = tree.entries().filter(|entry| entry.kind == Kind::Dir && !plan.is_locked(entry.path));
+        let could_be_mistaken =
+            |dir: &Path| (names::has_output_name(dir) || !scope.contains(dir)) && !plan.is_locked(dir);
+        let dirs = tree.select(|entry| entry.kind == Kind::Dir && could_be_mistaken(entry.path)).into_iter();
         let writable_dirs = dirs.map(|dir| dir.path.to_string_lossy().into_owned()).collect();
 
         let root = root.to_owned();

@@ -31,7 +31,7 @@ pub fn lowercase_name(path: &Path) -> String {
 
 pub fn name_bytes(path: &Path) -> &[u8] {
     let bytes = path.as_os_str().as_encoded_bytes();
-    memchr::memrchr(b'/', bytes).map_or(bytes, |slash| &bytes[slash + 1..])
+    bytes.iter().rposition(|&byte| byte == b'/').map_or(bytes, |slash| &bytes[slash + 1..])
 }
 
 pub fn is_named(path: &Path, names: &[&str]) -> bool {
@@ -46,6 +46,11 @@ pub fn ends_with(path: &Path, endings: &[&str]) -> bool {
             .checked_sub(ending.len())
             .is_some_and(|at| name[at..].eq_ignore_ascii_case(ending.as_bytes()))
     })
+}
+
+/// Whether the name alone could make a directory pass for installed dependencies or build output.
+pub fn has_output_name(dir: &Path) -> bool {
+    is_dependency_dir(dir) || is_never_source_dir(dir) || is_usual_build_dir(dir, || true)
 }
 
 pub fn is_git(path: &Path) -> bool {
@@ -122,7 +127,11 @@ pub fn is_litter(path: &Path) -> bool {
 
 /// The lockfile names of a manifest; none for any other file.
 pub fn lockfiles_of(path: &Path) -> &'static [&'static str] {
-    MANIFESTS.iter().find(|(manifest, _)| is_named(path, &[manifest])).map_or(&[], |(_, lockfiles)| lockfiles)
+    let name = name_bytes(path);
+    MANIFESTS
+        .iter()
+        .find(|(manifest, _)| name.eq_ignore_ascii_case(manifest.as_bytes()))
+        .map_or(&[], |(_, lockfiles)| lockfiles)
 }
 
 pub fn is_lockfile(path: &Path) -> bool {

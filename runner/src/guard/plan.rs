@@ -122,14 +122,12 @@ impl Plan {
     /// Locks Git's data, dependencies and unreadable directories wherever they would be writable.
     fn lock_what_is_not_saved(&mut self, survey: &Survey) -> Result<()> {
         let mut required = self.credentials.len();
-        for entry in survey.tree.entries() {
-            let unsaved = names::is_git(entry.path)
-                || entry.kind == Kind::UnreadableDir
-                || (entry.kind == Kind::ClosedDir
-                    && self.closed.get(entry.path) == Some(&Closed::Dependencies));
-            if !unsaved || self.is_locked(entry.path) {
-                continue;
-            }
+        let unsaved = survey.tree.select(|entry| match entry.kind {
+            Kind::UnreadableDir => true,
+            Kind::ClosedDir if self.closed.get(entry.path) == Some(&Closed::Dependencies) => true,
+            _ => names::is_git(entry.path),
+        });
+        for entry in unsaved.into_iter().filter(|entry| !self.is_locked(entry.path)).collect::<Vec<_>>() {
             if names::literal(entry.path).is_none() || entry.kind == Kind::Symlink {
                 return Err(unprotectable(entry.path));
             }
@@ -148,8 +146,7 @@ impl Plan {
     fn open_build_output(&mut self, survey: &Survey) {
         let mut outputs: Vec<&Path> = survey
             .tree
-            .entries()
-            .filter(|entry| match entry.kind {
+            .select(|entry| match entry.kind {
                 // Python and its tools do without the caches that they cannot write.
                 Kind::ClosedDir => {
                     self.closed.get(entry.path) == Some(&Closed::BuildOutput)
@@ -157,6 +154,7 @@ impl Plan {
                 }
                 kind => kind == Kind::File && names::is_tool_state(entry.path),
             })
+            .into_iter()
             .map(|entry| entry.path)
             .filter(|path| self.is_locked(path) && names::literal(path).is_some())
             .filter(|path| !self.credentials.contains(*path))
@@ -247,8 +245,8 @@ fn is_small(survey: &Survey, dir: &Path) -> bool {
 /// A workspace keeps its lockfile above its members, so every ancestor of a manifest counts.
 fn lockfiles(survey: &Survey, scope: &Scope) -> BTreeSet<PathBuf> {
     let inside =
-        survey.tree.entries().map(|entry| entry.path).filter(|path| !names::lockfiles_of(path).is_empty());
-    let manifests = scope.paths().chain(inside.filter(|path| scope.contains(path)));
+        survey.tree.select(|entry| !names::lockfiles_of(entry.path).is_empty() && scope.contains(entry.path));
+    let manifests = scope.paths().chain(inside.into_iter().map(|entry| entry.path));
     manifests
         .flat_map(|manifest| {
             let dirs = manifest.ancestors().skip(1).filter(|dir| dir.to_str().is_some());

@@ -66,9 +66,10 @@ impl Survey {
     }
 
     fn find_credentials(&mut self, root: &Path) {
-        let inside = self.tree.entries().filter(|entry| matches!(entry.kind, Kind::File | Kind::Symlink));
-        let inside =
-            inside.filter(|entry| is_credential(root, entry.path)).map(|entry| root.join(entry.path));
+        let inside = self.tree.select(|entry| {
+            matches!(entry.kind, Kind::File | Kind::Symlink) && is_credential(root, entry.path)
+        });
+        let inside = inside.into_iter().map(|entry| root.join(entry.path));
         // Builds copy dotenv files into their output, and a monorepo keeps them above its packages.
         let outputs = self.closed.iter().filter(|(_, why)| **why == Closed::BuildOutput);
         let outputs = outputs.flat_map(|(dir, _)| [root.join(dir), root.join(dir).join("standalone")]);

@@ -4,6 +4,7 @@
 pub mod files;
 mod mcp;
 pub mod processes;
+pub mod tls;
 pub mod tools;
 mod world;
 
