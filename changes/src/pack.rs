@@ -23,6 +23,9 @@ const SMALL_BYTES: u64 = 1 << 20;
 /// A frame that outgrows this is written straight to the pack, while other writers wait.
 const FRAME_BUFFER_BYTES: usize = 4 << 20;
 
+/// The disk is set to work after each this many bytes, so that the final sync has little left to do.
+const WRITEBACK_BYTES: u64 = 32 << 20;
+
 thread_local! {
     static COMPRESSOR: RefCell<Option<Compressor<'static>>> = const { RefCell::new(None) };
 }
@@ -107,6 +110,7 @@ struct Tail {
     file: BufWriter<File>,
     end: u64,
     spans: Spans,
+    path: PathBuf,
 }
 
 impl PackWriter {
@@ -125,7 +129,7 @@ impl PackWriter {
     fn at_end_of(mut file: File, path: &Path, spans: Spans) -> Result<Self, Error> {
         let end = file.seek(SeekFrom::End(0)).context("open", path)?;
         let file = BufWriter::with_capacity(256 << 10, file);
-        Ok(Self { path: path.to_owned(), tail: Mutex::new(Tail { file, end, spans }) })
+        Ok(Self { path: path.to_owned(), tail: Mutex::new(Tail { file, end, spans, path: path.to_owned() }) })
     }
 
     /// Stores a stream of about `size` bytes, which comes from `origin`.
@@ -241,7 +245,14 @@ impl Write for Frame<'_> {
 
 impl Tail {
     fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let start = self.end;
         self.end += bytes.len() as u64;
+        if start / WRITEBACK_BYTES != self.end / WRITEBACK_BYTES {
+            // A descriptor of its own, so that a write error is still reported to the final sync.
+            let path = self.path.clone();
+            let _ = std::thread::Builder::new()
+                .spawn(move || File::open(&path).map(|file| stored::sync(&file, &path)));
+        }
         self.file.write_all(bytes)
     }
 

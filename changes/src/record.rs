@@ -124,6 +124,10 @@ impl PathChange {
     }
 
     fn is_as_captured(&self, root: &Root) -> nix::Result<bool> {
+        // Nothing is read, so this need not pay for the walk that avoids symlinks.
+        if self.stamp.is_some_and(|stamp| !stamp.racy && lstat(&root.fd, self.path()) == Ok(stamp.stat)) {
+            return Ok(true);
+        }
         let found = root.locate(self.path()).and_then(|(dir, name)| Ok((lstat(&dir, name)?, dir, name)));
         let (stat, dir, name) = match found {
             Err(errno) if is_gone(errno) => return Ok(self.after == State::Absent),
@@ -136,7 +140,6 @@ impl PathChange {
             State::Other => stat.kind == Kind::Special,
             State::Symlink { target } => read_link(&dir, name)? == *target,
             State::File { hash: None, .. } => stamp.is_some(),
-            State::File { .. } if stamp.is_some_and(|stamp| !stamp.racy) => true,
             State::File { mode, hash } => {
                 *mode == stat.mode && Hash::of_stream(open_file(&dir, name)?.0).ok() == *hash
             }

@@ -14,6 +14,8 @@ use crate::Error;
 use crate::error::{Context, if_present};
 
 const VERSION: u32 = 1;
+/// Below this, waking other threads costs more than hashing.
+const PARALLEL_BYTES: usize = 1 << 20;
 pub(crate) const HEADER_LEN: usize = 12;
 
 /// The first bytes of a stored file, which say what it is.
@@ -40,7 +42,7 @@ impl Tag {
     /// The header, the value and a checksum of both.
     pub fn seal(self, value: &impl Serialize, path: &Path) -> Result<Vec<u8>, Error> {
         let mut bytes = encode(value, self.header(), path)?;
-        let checksum = blake3::hash(&bytes);
+        let checksum = checksum_of(&bytes);
         bytes.extend_from_slice(checksum.as_bytes());
         Ok(bytes)
     }
@@ -48,12 +50,15 @@ impl Tag {
     pub fn unseal<'a, T: Deserialize<'a>>(self, bytes: &'a [u8], path: &Path) -> Result<T, Error> {
         self.check(bytes, path)?;
         match bytes.split_last_chunk::<{ blake3::OUT_LEN }>() {
-            Some((body, checksum)) if blake3::hash(body) == *checksum => {
-                decode(self.check(body, path)?, path)
-            }
+            Some((body, checksum)) if checksum_of(body) == *checksum => decode(self.check(body, path)?, path),
             _ => Err(Error::damaged(path, "its checksum is wrong")),
         }
     }
+}
+
+fn checksum_of(bytes: &[u8]) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new();
+    if bytes.len() > PARALLEL_BYTES { hasher.update_rayon(bytes) } else { hasher.update(bytes) }.finalize()
 }
 
 /// Appends `value` to `bytes`.

@@ -45,6 +45,19 @@ impl IgnoreRules {
         }
     }
 
+    /// For one question: compiles only the lines that could bear on it, which are seldom any.
+    pub fn ignores_dir(mut self, dir: &Path) -> bool {
+        let path = dir.to_string_lossy();
+        let could_match = |line: &&str| {
+            line.contains(['[', '{', '\\'])
+                || line.split(|c: char| !c.is_alphanumeric()).all(|word| path.contains(word))
+        };
+        for text in self.0.values_mut() {
+            *text = text.lines().filter(could_match).collect::<Vec<_>>().join("\n");
+        }
+        self.matcher().ignores(dir, true)
+    }
+
     /// Matches absolute paths; rules are compiled when first needed.
     pub fn matcher(&self) -> Matcher<'_> {
         Matcher(
@@ -72,4 +85,28 @@ fn compile(dir: &Path, text: &str) -> Gitignore {
         let _ = builder.add_line(None, line);
     }
     builder.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_question_gets_the_same_answer_as_the_whole_matcher() {
+        for (text, expected) in [
+            ("*.o\nbuild/\n", true),
+            ("[Bb]uild", true),
+            ("b*d", true),
+            ("/app", true),
+            ("/build\n# build", false),
+            ("build\n!app/build", false),
+        ] {
+            let (rules, dir) = (IgnoreRules([("/p".into(), text.into())].into()), Path::new("/p/app/build"));
+            assert_eq!(
+                (rules.matcher().ignores(dir, true), rules.clone().ignores_dir(dir)),
+                (expected, expected),
+                "{text}"
+            );
+        }
+    }
 }

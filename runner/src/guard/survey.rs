@@ -114,7 +114,7 @@ pub(super) fn is_beside_build_file(root: &Path, dir: &Path) -> bool {
 fn is_disposable(root: &Path, dir: &Path) -> bool {
     let mut rules = IgnoreRules::above(root);
     dir.ancestors().skip(1).for_each(|parent| rules.read(&root.iter().chain(parent).collect::<PathBuf>()));
-    rules.matcher().ignores(&root.join(dir), true) && !holds_tracked_files(&root.join(dir))
+    rules.ignores_dir(&root.join(dir)) && !holds_tracked_files(&root.join(dir))
 }
 
 /// Searches Git's index, in which each whole path follows two bytes that hold its length. The
