@@ -4,13 +4,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use protocol::calls::Caller;
-use protocol::{CONFIG_DIR_VAR, ConfigDir, Context, Error, ErrorCode, Result};
+use protocol::{CONFIG_DIR_VAR, ConfigDir, Context, Error, ErrorCode, MAX_WAIT_VAR, Result};
 use runner::codex::CODEX_PATH_VAR;
 use runner::environment::{KEY_VAR, NETWORK_VARS, TOOLCHAIN_VARS};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 const SERVER: &str = "deepseek_subagent";
-const MAX_WAIT_VAR: &str = "DEEPSEEK_SUBAGENT_MAX_WAIT";
 
 /// One wait covers the longest task, and ends before Codex gives up on the call.
 const TOOL_TIMEOUT_SECONDS: i64 = 3700;
@@ -35,12 +34,7 @@ impl CodexConfig {
             read => read.context(format_args!("read {}", path.display()))?,
         };
         let document = original.parse().map_err(|error: toml_edit::TomlError| {
-            let line = original
-                .get(..error.span().map_or(0, |span| span.start))
-                .unwrap_or_default()
-                .matches('\n')
-                .count()
-                + 1;
+            let line = protocol::text::line_number(&original, error.span().map_or(0, |span| span.start));
             malformed(&path, &format!("line {line}: {}", error.message().trim()))
         })?;
         Ok(Self { path, original, document })
@@ -140,7 +134,7 @@ impl CodexConfig {
         let write = || {
             let permissions = self.path.metadata().map(|file| file.permissions());
             self.path.parent().map_or(Ok(()), protocol::create_private_dir)?;
-            runner::text::write_durably(&self.path, text.as_bytes())?;
+            protocol::text::write_durably(&self.path, text.as_bytes())?;
             permissions.map_or(Ok(()), |permissions| std::fs::set_permissions(&self.path, permissions))
         };
         write().context(format_args!("write {}", self.path.display())).map(|()| true)

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use guard::Scope;
 use protocol::calls::{Continue, Implement};
 use protocol::{Error, ErrorCode, Result};
 use runner::Spec;
-use runner::guard::Scope;
 
 use crate::settings::is_model_name;
 

@@ -21,13 +21,13 @@ pub fn shorten(reply: &mut Value) {
 
 fn cut(value: &mut Value, items: usize, bytes: usize) {
     match value {
-        Value::String(text) => *text = runner::text::head(text, bytes),
+        Value::String(text) => *text = protocol::text::head(text, bytes),
         Value::Array(list) => list.iter_mut().for_each(|item| cut(item, items, bytes)),
         Value::Object(fields) => {
             let mut totals = Map::new();
             for (name, field) in fields.iter_mut() {
                 match field {
-                    Value::String(text) if name == "output_tail" => *text = runner::text::tail(text, bytes),
+                    Value::String(text) if name == "output_tail" => *text = protocol::text::tail(text, bytes),
                     Value::Array(list) if list.len() > items && name != "reasons" => {
                         totals.insert(format!("{name}_total"), list.len().into());
                         list.truncate(items);

@@ -4,10 +4,10 @@ use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 
 use protocol::calls::{Caller, KeySource};
+use protocol::text::{read_text, write_durably};
 use protocol::{ConfigDir, Context, ErrorCode, Result};
 use runner::environment::KEY_VAR;
 use runner::gateway::ApiKey;
-use runner::text::{read_text, write_durably};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SET: &str = "Run `deepseek-subagent credentials set` in a terminal.";

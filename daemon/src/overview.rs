@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use guard::Locks;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use protocol::calls::{
@@ -10,7 +11,6 @@ use protocol::calls::{
 };
 use protocol::{Result, TaskSummary};
 use runner::codex::{Codex, Probe};
-use runner::guard::Locks;
 
 use crate::credentials;
 use crate::server::Asking;

@@ -35,10 +35,10 @@ impl Daemon {
             }
         }
         let run = self.dir.run(id);
-        let ranges = match call.path.as_deref().map(|text| (text, runner::guard::relative_path(text))) {
+        let ranges = match call.path.as_deref().map(|text| (text, guard::relative_path(text))) {
             Some((text, Err(why))) => {
                 return Err(ErrorCode::InvalidArguments
-                    .with(format!("path {:?} {why}.", runner::text::head(text, 200))));
+                    .with(format!("path {:?} {why}.", protocol::text::head(text, 200))));
             }
             Some((text, Ok(path))) if !path.as_os_str().is_empty() => {
                 let run = run.clone();
@@ -49,7 +49,7 @@ impl Daemon {
                 let ranges = ranges
                     .await
                     .context("read the diff")?
-                    .map_err(runner::explain)?
+                    .map_err(guard::explain)?
                     .filter(|ranges| !ranges.is_empty());
                 Some(ranges.ok_or_else(|| {
                     ErrorCode::InvalidArguments.with(format!("The task changed nothing at {text:?}."))

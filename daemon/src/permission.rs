@@ -6,9 +6,6 @@ use protocol::calls::Caller;
 use protocol::{ErrorCode, Result};
 use serde_json::Value;
 
-/// Protected in every writable directory of the caller, and by our own guard as well.
-const ALWAYS_PROTECTED: [&str; 4] = [".git", ".codex", ".agents", ".aws"];
-
 /// Blocks. `paths` are relative to `root`, which must be writable too, as new files can appear there.
 pub fn check<'a>(caller: &Caller, root: &Path, paths: impl Iterator<Item = &'a Path>) -> Result<()> {
     let Some(state) = &caller.sandbox else { return Ok(()) };
@@ -42,9 +39,10 @@ pub fn check<'a>(caller: &Caller, root: &Path, paths: impl Iterator<Item = &'a P
         nearest.is_some_and(|(_, writes)| *writes) && !denied_globs.iter().any(|glob| glob.is_match(path))
     };
     let restricted_inside = |path: &Path| {
+        // Our own guard protects these as well.
         let handled = |inner: &Path| {
-            ALWAYS_PROTECTED.iter().any(|name| inner.ends_with(name))
-                || runner::guard::is_credential(root, inner)
+            guard::CODEX_PROTECTED.iter().any(|name| inner.ends_with(name))
+                || guard::is_credential(root, inner)
         };
         rules
             .iter()

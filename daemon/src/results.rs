@@ -62,7 +62,7 @@ impl Daemon {
         let diff = Record::diff_path(&run);
         if !view.reverted {
             let changed = look_at(&task.identity.root, move || {
-                Ok(Record::open(&root, &run).map_err(runner::explain)?.map(|record| record.changed_since()))
+                Ok(Record::open(&root, &run).map_err(guard::explain)?.map(|record| record.changed_since()))
             });
             match changed.await {
                 Ok(paths) => {

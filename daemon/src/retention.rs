@@ -92,7 +92,7 @@ impl Daemon {
         spawn_blocking(move || changes::trim_caches(&caches, max_bytes))
             .await
             .context("trim the cache")?
-            .map_err(runner::explain)
+            .map_err(guard::explain)
     }
 }
 

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use changes::{Direction, Record};
+use guard::{Guard, explain, relative_path};
 use protocol::calls::{Caller, Reply, Revert, Reverted};
 use protocol::{Context, ErrorCode, Result};
-use runner::guard::{Guard, relative_path};
-use runner::{RunDir, explain};
+use runner::RunDir;
 
 use crate::claims::Holder;
 use crate::db::Reversion;
@@ -85,7 +85,7 @@ fn named_paths(paths: Option<Vec<String>>) -> Result<Vec<PathBuf>> {
     let parse = |text: &String| {
         let path = relative_path(text)
             .and_then(|path| if path.as_os_str().is_empty() { Err("is the project root") } else { Ok(path) });
-        path.map_err(|why| invalid(format!("{:?} {why}", runner::text::head(text, 200))))
+        path.map_err(|why| invalid(format!("{:?} {why}", protocol::text::head(text, 200))))
     };
     paths.iter().flatten().map(parse).collect()
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use protocol::text::read_text;
 use protocol::{ConfigDir, ErrorCode, Result};
 use runner::Allowances;
 use runner::gateway::{PRICES_DATED, Price, Rates};
-use runner::text::read_text;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use url::{Host, Url};
@@ -66,21 +66,23 @@ impl Settings {
 
     fn parse(text: &str) -> Result<Self, String> {
         toml::from_str(text).map_err(|error| {
-            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            let number = before.matches('\n').count();
+            let number = protocol::text::line_number(text, error.span().map_or(0, |span| span.start));
             // Only the key is quoted: the value could be a secret in the wrong file.
-            let line = text.lines().nth(number).unwrap_or_default().trim();
+            let line = text.lines().nth(number - 1).unwrap_or_default().trim();
             let key = line
                 .split_once(['=', '＝', ':'])
                 .map_or(if line.starts_with('[') { line } else { "" }, |(key, _)| key.trim());
-            let key =
-                if key.is_empty() { String::new() } else { format!(" (`{}`)", runner::text::head(key, 80)) };
+            let key = if key.is_empty() {
+                String::new()
+            } else {
+                format!(" (`{}`)", protocol::text::head(key, 80))
+            };
             // Word processors and input methods type these for a space, a quote or an equals sign.
             let lookalike = line.chars().find(|c| "\u{a0}\u{3000}“”‘’＝".contains(*c));
             let hint = lookalike.map_or(String::new(), |c| {
                 format!(" Retype the U+{:04X} on that line in plain ASCII.", u32::from(c))
             });
-            format!("line {}{key}: {}.{hint}", number + 1, error.message().trim())
+            format!("line {number}{key}: {}.{hint}", error.message().trim())
         })
     }
 

@@ -125,7 +125,7 @@ impl Workspace {
 }
 
 fn invalid(path: &Path, why: &str) -> Error {
-    let path = runner::text::head(&path.to_string_lossy(), 300);
+    let path = protocol::text::head(&path.to_string_lossy(), 300);
     ErrorCode::InvalidArguments.with(format!("workspace_root {path:?} {why}."))
 }
 

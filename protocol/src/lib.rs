@@ -7,6 +7,7 @@ mod error;
 mod layout;
 pub mod platform;
 mod task;
+pub mod text;
 
 pub use client::{Client, Connection};
 pub use error::{Context, Error, ErrorCode, Result};
@@ -15,6 +16,9 @@ pub use task::*;
 
 /// The release of this build. A daemon hands over to a client of a later one.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The ceiling of one wait, in seconds. The shim reads it, and `setup` sets it.
+pub const MAX_WAIT_VAR: &str = "DEEPSEEK_SUBAGENT_MAX_WAIT";
 
 /// The snake_case name under which a unit enum variant travels and is stored.
 pub fn wire_name(value: &impl serde::Serialize) -> String {

@@ -6,8 +6,8 @@ use changes::{Baseline, Difference, Handling, Kind};
 use jiff::Timestamp;
 use protocol::{Change, ChangedFile, Result};
 
-use crate::guard::{Attribution, Guard, is_credential};
-use crate::limits::explain;
+use guard::explain;
+use guard::{Attribution, Guard, is_credential};
 
 /// A larger new byproduct is listed but not kept, and so cannot be reverted by name.
 const MAX_KEPT_BYPRODUCT_BYTES: u64 = 1 << 20;

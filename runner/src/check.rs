@@ -8,11 +8,11 @@ use tokio::net::unix::pipe;
 use tokio::time::Instant;
 
 use crate::codex::{Network, TASK_PROFILE};
-use crate::guard::Occupant;
 use crate::journal::Ending;
 use crate::session::Session;
 use crate::supervise::{Exit, read_tail};
-use crate::text::{head, tail};
+use guard::Occupant;
+use protocol::text::{head, tail};
 
 /// How much of the output is read; well over what is shown, so that no secret is shown cut in two.
 const KEPT_BYTES: usize = 128 << 10;

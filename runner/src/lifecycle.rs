@@ -10,14 +10,14 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::capture::{Evidence, capture};
 use crate::gateway::{Charge, Ledger};
-use crate::guard::Guard;
 use crate::journal::{Ending, Entry, FORMAT, Journal};
-use crate::limits::explain;
 use crate::link::Switchboard;
 use crate::session::{Session, save_project};
 use crate::stop::Stop;
 use crate::supervise::{Supervisor, survivors_note};
 use crate::{Job, Order, RunDir, Work, process, verdict};
+use guard::Guard;
+use guard::explain;
 
 /// How the work ended, what it changed, and the starting point if one was saved.
 type Carried = (Ending, Result<Evidence>, Option<Baseline>);

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
-use crate::guard::is_dotenv;
-use crate::text::read_text;
+use guard::is_dotenv;
+use protocol::text::read_text;
 
 const MASK: &str = "[hidden]";
 

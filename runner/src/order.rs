@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::codex::{Codex, Probe};
 use crate::gateway::{ApiKey, Budget};
-use crate::guard::Scope;
+use guard::Scope;
 
 /// What was asked, with defaults filled in. It is stored, so its fields are only ever added to.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::guard::is_credential;
-use crate::text::read_text;
 use crate::{Parent, Spec};
+use guard::is_credential;
+use protocol::text::read_text;
 
 const MAX_AGENTS_BYTES: u64 = 32 << 10;
 

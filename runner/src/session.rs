@@ -13,13 +13,13 @@ use crate::check::Checked;
 use crate::codex::{Home, Model, Network};
 use crate::environment::{KEY_VAR, sandbox_vars};
 use crate::gateway::{Gateway, Ledger, Observer, Provider, Report};
-use crate::guard::{Guard, Locks, Occupant, Profile, Surroundings};
 use crate::journal::{Ending, Entry, State};
-use crate::limits::{MAX_SAVED_BYTES, explain};
 use crate::mask::Mask;
 use crate::process::MARKER_VAR;
 use crate::supervise::Supervisor;
 use crate::{Job, RunDir, prompt};
+use guard::{Guard, Locks, Occupant, Profile, Surroundings};
+use guard::{MAX_SAVED_BYTES, explain};
 
 /// The name of a project's directory in each of the caches.
 fn project_key(root: &Path) -> String {

@@ -11,11 +11,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::ChildStdout;
 
 use crate::codex::{Event, TOKEN_VAR, parse_event};
-use crate::guard::Occupant;
 use crate::journal::{Ending, Entry};
 use crate::session::Session;
 use crate::supervise::{Exit, read_tail};
-use crate::text::{head, tail};
+use guard::Occupant;
+use protocol::text::{head, tail};
 
 /// A longer line is read in pieces, which are no events.
 const MAX_EVENT_BYTES: u64 = 8 << 20;

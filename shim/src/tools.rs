@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use protocol::calls::{self, Audience, Call, Caller, Reply};
-use protocol::{Client, ConfigDir, ErrorCode, Result};
+use protocol::{Client, ConfigDir, ErrorCode, MAX_WAIT_VAR, Result};
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
@@ -14,8 +14,6 @@ use serde_json::value::RawValue;
 
 /// Declaring this capability makes Codex send its own sandbox with each call.
 pub const SANDBOX_META: &str = "codex/sandbox-state-meta";
-
-const MAX_WAIT_VAR: &str = "DEEPSEEK_SUBAGENT_MAX_WAIT";
 
 /// Below Codex's default tool timeout of 300 s, and the 60 s of many other clients.
 const CODEX_MAX_WAIT: Duration = Duration::from_secs(240);
@@ -98,9 +96,8 @@ impl Tools {
 fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T> {
     serde_path_to_error::deserialize(arguments).map_err(|error| {
         // The message quotes the bad value, which may be of any length.
-        let message = error.to_string();
-        let end = message.floor_char_boundary(600);
-        ErrorCode::InvalidArguments.with(format!("Bad arguments: {}.", &message[..end]))
+        ErrorCode::InvalidArguments
+            .with(format!("Bad arguments: {}.", protocol::text::head(&error.to_string(), 600)))
     })
 }
 

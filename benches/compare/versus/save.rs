@@ -5,8 +5,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use changes::Kind;
+use guard::{Guard, Locks, Scope};
 use harness::succeed;
-use runner::guard::{Guard, Locks, Scope};
 use tempfile::TempDir;
 
 use crate::child;

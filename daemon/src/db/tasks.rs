@@ -223,7 +223,7 @@ fn json(value: &impl Serialize) -> sqlx::Result<String> {
 }
 
 fn not_found(reference: &str) -> protocol::Error {
-    let reference = runner::text::head(reference, 60);
+    let reference = protocol::text::head(reference, 60);
     ErrorCode::TaskNotFound.with(format!(
         "There is no task {reference:?}. The status tool and `deepseek-subagent list` show the recent ones."
     ))

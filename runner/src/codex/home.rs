@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use super::Codex;
 use crate::environment::Environment;
-use crate::guard::Profile;
+use guard::Profile;
 
 pub const TOKEN_VAR: &str = "GATEWAY_TOKEN";
 pub const TASK_PROFILE: &str = "task";

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::environment::{Environment, basic_vars};
-use crate::text::{tail, write_durably};
+use protocol::text::{tail, write_durably};
 
 pub const CODEX_PATH_VAR: &str = "DEEPSEEK_SUBAGENT_CODEX_PATH";
 pub const MIN_VERSION: Version = Version::new(0, 164, 0);

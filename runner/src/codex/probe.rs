@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::locate::output_within;
 use super::{Codex, Home, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE};
 use crate::environment::basic_vars;
-use crate::guard::{Access, Entries, Locks, Profile};
-use crate::text::{tail, write_durably};
+use guard::{Access, Entries, Locks, Profile};
+use protocol::text::{tail, write_durably};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

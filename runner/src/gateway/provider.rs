@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::text::head;
+use protocol::text::head;
 
 const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 

@@ -9,9 +9,9 @@ use changes::{Entry, Kind};
 use protocol::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
-use super::scope::is_within;
-use super::survey::{Closed, Survey};
-use super::{Scope, names};
+use crate::scope::is_within;
+use crate::survey::{Closed, Survey};
+use crate::{Scope, names};
 
 /// Each profile entry slows every command, so siblings past this many are saved instead of locked.
 const MAX_LOCKS: usize = 100;
@@ -52,21 +52,21 @@ pub enum Treatment {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    pub(super) scope: Scope,
-    pub(super) closed: BTreeMap<PathBuf, Closed>,
+    pub(crate) scope: Scope,
+    pub(crate) closed: BTreeMap<PathBuf, Closed>,
     #[serde(with = "lossless_paths")]
-    pub(super) credentials: BTreeSet<PathBuf>,
+    pub(crate) credentials: BTreeSet<PathBuf>,
     /// Those that appeared after the start. They are hidden, but classified as any new file.
     #[serde(skip)]
-    pub(super) late_credentials: BTreeSet<PathBuf>,
+    pub(crate) late_credentials: BTreeSet<PathBuf>,
     /// Writable and saved; what changes in them is a byproduct.
-    pub(super) working_dirs: BTreeSet<PathBuf>,
+    pub(crate) working_dirs: BTreeSet<PathBuf>,
     /// Read-only entries. Only the `.git` of an opening lies under another.
-    pub(super) locks: BTreeSet<PathBuf>,
+    pub(crate) locks: BTreeSet<PathBuf>,
     /// Writable entries under a lock.
-    pub(super) openings: BTreeSet<PathBuf>,
+    pub(crate) openings: BTreeSet<PathBuf>,
     /// The lockfiles of allowed manifests, existing or not.
-    pub(super) lockfiles: BTreeSet<PathBuf>,
+    pub(crate) lockfiles: BTreeSet<PathBuf>,
 }
 
 impl Plan {
@@ -173,7 +173,7 @@ impl Plan {
     }
 
     /// Whether it is a tool's state, or lies in a working directory outside the scope.
-    pub(super) fn is_for_tools(&self, path: &Path) -> bool {
+    pub(crate) fn is_for_tools(&self, path: &Path) -> bool {
         names::is_tool_state(path)
             || (self.working_dirs.iter().any(|dir| is_within(path, dir)) && !self.scope.contains(path))
     }
@@ -210,7 +210,7 @@ impl Plan {
 
     /// A test of whether a file's content is saved, quick enough to ask of a million files.
     pub fn saves(&self) -> impl Fn(Entry<'_>) -> bool + Sync {
-        fn set(paths: &BTreeSet<PathBuf>) -> std::collections::HashSet<&[u8]> {
+        fn set(paths: &BTreeSet<PathBuf>) -> BTreeSet<&[u8]> {
             paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect()
         }
         let (credentials, locks, openings) = (set(&self.credentials), set(&self.locks), set(&self.openings));
@@ -255,7 +255,7 @@ fn lockfiles(survey: &Survey, scope: &Scope) -> BTreeSet<PathBuf> {
         .collect()
 }
 
-pub(super) fn unprotectable(path: &Path) -> Error {
+pub(crate) fn unprotectable(path: &Path) -> Error {
     ErrorCode::SandboxUnavailable.with(format!(
         "Codex's sandbox cannot protect {path:?}: it is a symlink, or its path holds one of `*?[]` or an \
          unprintable character. Rename it, or choose a workspace_root that leaves it out."

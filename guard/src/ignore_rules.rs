@@ -7,7 +7,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::text::read_text;
+use protocol::text::read_text;
 
 /// The text of the rules that apply from each absolute directory down.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

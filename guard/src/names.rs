@@ -34,18 +34,28 @@ pub fn name_bytes(path: &Path) -> &[u8] {
     bytes.iter().rposition(|&byte| byte == b'/').map_or(bytes, |slash| &bytes[slash + 1..])
 }
 
-pub fn is_named(path: &Path, names: &[&str]) -> bool {
-    let name = name_bytes(path);
-    names.iter().any(|candidate| name.eq_ignore_ascii_case(candidate.as_bytes()))
+/// What precedes `ending`, if the path ends with it. Each file of a project meets dozens of these
+/// tests, so the last byte is tried first.
+#[inline]
+fn before<'a>(path: &'a Path, ending: &str) -> Option<&'a [u8]> {
+    let (path, ending) = (path.as_os_str().as_encoded_bytes(), ending.as_bytes());
+    if !path.last()?.eq_ignore_ascii_case(ending.last()?) {
+        return None;
+    }
+    let (start, end) = path.split_at(path.len().checked_sub(ending.len())?);
+    end.eq_ignore_ascii_case(ending).then_some(start)
 }
 
+#[inline]
+pub fn is_named(path: &Path, names: &[&str]) -> bool {
+    names
+        .iter()
+        .any(|name| before(path, name).is_some_and(|start| start.last().is_none_or(|&byte| byte == b'/')))
+}
+
+#[inline]
 pub fn ends_with(path: &Path, endings: &[&str]) -> bool {
-    let name = name_bytes(path);
-    endings.iter().any(|ending| {
-        name.len()
-            .checked_sub(ending.len())
-            .is_some_and(|at| name[at..].eq_ignore_ascii_case(ending.as_bytes()))
-    })
+    endings.iter().any(|ending| before(path, ending).is_some())
 }
 
 /// Whether the name alone could make a directory pass for installed dependencies or build output.
@@ -127,11 +137,7 @@ pub fn is_litter(path: &Path) -> bool {
 
 /// The lockfile names of a manifest; none for any other file.
 pub fn lockfiles_of(path: &Path) -> &'static [&'static str] {
-    let name = name_bytes(path);
-    MANIFESTS
-        .iter()
-        .find(|(manifest, _)| name.eq_ignore_ascii_case(manifest.as_bytes()))
-        .map_or(&[], |(_, lockfiles)| lockfiles)
+    MANIFESTS.iter().find(|(manifest, _)| is_named(path, &[manifest])).map_or(&[], |(_, lockfiles)| lockfiles)
 }
 
 pub fn is_lockfile(path: &Path) -> bool {

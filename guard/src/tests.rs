@@ -7,9 +7,9 @@ use changes::{Kind, Tree};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::plan::Treatment;
-use super::survey::{Closed, Survey};
-use super::*;
+use crate::plan::Treatment;
+use crate::survey::{Closed, Survey};
+use crate::*;
 
 const NAMES: &[&str] = &[
     "a",

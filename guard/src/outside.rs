@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::credentials::is_harmless_npmrc;
-use super::names::{self, CODEX_PROTECTED};
-use super::profile::{Access, Entries};
+use crate::credentials::is_harmless_npmrc;
+use crate::names::{self, CODEX_PROTECTED};
+use crate::profile::{Access, Entries};
 
 /// Unreadable, under the home directory. SECURITY.md lists the same.
 const HOME_SECRETS: &[&str] = &[

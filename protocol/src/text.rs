@@ -42,3 +42,8 @@ pub fn tail(text: &str, max_bytes: usize) -> String {
         start => format!("…{}", &text[start..]),
     }
 }
+
+/// The line, counted from 1, that a byte offset falls on.
+pub fn line_number(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}

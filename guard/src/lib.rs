@@ -3,6 +3,7 @@
 mod attribution;
 mod credentials;
 mod ignore_rules;
+mod limits;
 mod names;
 mod outside;
 mod plan;
@@ -24,13 +25,15 @@ use serde::{Deserialize, Serialize};
 pub use attribution::Attribution;
 pub use credentials::{is_credential, is_dotenv};
 use ignore_rules::IgnoreRules;
+pub use names::CODEX_PROTECTED;
 pub use outside::Surroundings;
 pub use plan::{Locks, Plan};
 pub use profile::{Access, Entries, Occupant, Profile};
 pub use scope::{Scope, relative_path};
 use survey::Survey;
 
-use crate::limits::{MAX_ENTRIES, explain};
+use limits::MAX_ENTRIES;
+pub use limits::{MAX_SAVED_BYTES, explain};
 
 const MAX_UNREADABLE_FILES: usize = 100;
 
@@ -78,7 +81,7 @@ impl Guard {
         let placeholder_sites = protected_names.chain(mounts.cloned()).collect();
 
         let could_be_mistaken =
-            |dir: &Path| (names::has_output_name(dir) || !scope.contains(dir)) && !plan.is_locked(dir);
+            |dir: &Path| (!scope.contains(dir) || names::has_output_name(dir)) && !plan.is_locked(dir);
         let dirs = tree.select(|entry| entry.kind == Kind::Dir && could_be_mistaken(entry.path)).into_iter();
         let writable_dirs = dirs.map(|dir| dir.path.to_string_lossy().into_owned()).collect();
 
@@ -210,7 +213,7 @@ impl Guard {
 
     pub fn store(&self, file: &Path) -> Result<()> {
         let json = serde_json::to_vec(self).context("record the scope guard")?;
-        crate::text::write_durably(file, &json).context("record the scope guard")
+        protocol::text::write_durably(file, &json).context("record the scope guard")
     }
 
     pub fn load(file: &Path) -> Result<Self> {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::names::{ends_with, is_named, lowercase_name, name_bytes};
-use crate::text::read_text;
+use crate::names::{ends_with, is_named, lowercase_name, name_bytes};
+use protocol::text::read_text;
 
 const SNIFFED_BYTES: u64 = 64 << 10;
 
@@ -11,7 +11,7 @@ fn has_dotenv_name(path: &Path) -> bool {
     let name = name_bytes(path);
     let starts =
         |start: &[u8]| name.get(..start.len()).is_some_and(|found| found.eq_ignore_ascii_case(start));
-    starts(b".env") || starts(b".dev.vars") || ends_with(path, &[".env"])
+    (name.starts_with(b".") && (starts(b".env") || starts(b".dev.vars"))) || ends_with(path, &[".env"])
 }
 
 pub fn is_dotenv_example(path: &Path) -> bool {

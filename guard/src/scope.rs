@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use protocol::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{credentials, names};
+use crate::{credentials, names};
 
 const MAX_PATHS: usize = 32;
 
@@ -52,7 +52,7 @@ impl Scope {
 }
 
 /// `Path::starts_with` for normalised relative paths, several times faster.
-pub(super) fn is_within(path: &Path, dir: &Path) -> bool {
+pub(crate) fn is_within(path: &Path, dir: &Path) -> bool {
     let dir = dir.as_os_str().as_encoded_bytes();
     let rest = path.as_os_str().as_encoded_bytes().strip_prefix(dir);
     rest.is_some_and(|rest| dir.is_empty() || rest.first().is_none_or(|&next| next == b'/'))
@@ -75,7 +75,7 @@ pub fn relative_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 fn parse_one(text: &str) -> Result<PathBuf> {
-    let refuse = |why| Err(refusal(Path::new(&text[..text.floor_char_boundary(200)]), why));
+    let refuse = |why| Err(refusal(Path::new(&protocol::text::head(text, 200)), why));
     let path = match relative_path(text) {
         Ok(path) => path,
         Err(why) => return refuse(why),

@@ -8,11 +8,11 @@ use changes::{Kind, Tree};
 use protocol::Result;
 use serde::{Deserialize, Serialize};
 
-use super::credentials::{has_url_login, is_credential, is_dotenv_example};
-use super::ignore_rules::IgnoreRules;
-use super::{Scope, names};
+use crate::credentials::{has_url_login, is_credential, is_dotenv_example};
+use crate::ignore_rules::IgnoreRules;
 use crate::limits::{MAX_ENTRIES, explain};
-use crate::text::read_text;
+use crate::{Scope, names};
+use protocol::text::read_text;
 
 /// Why a directory other than `.git` is not scanned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,7 +105,7 @@ fn why_closed(root: &Path, scope: &Scope, dir: &Path, has_child: &dyn Fn(&str) -
     (!scope.leads_through(dir)).then_some(why)
 }
 
-pub(super) fn is_beside_build_file(root: &Path, dir: &Path) -> bool {
+pub(crate) fn is_beside_build_file(root: &Path, dir: &Path) -> bool {
     let siblings = root.join(dir).with_file_name("").read_dir().into_iter().flatten().flatten();
     siblings.into_iter().any(|sibling| names::is_build_file(sibling.file_name().as_ref()))
 }

@@ -10,8 +10,8 @@ use changes::Kind;
 use protocol::Result;
 use serde::Serialize;
 
-use super::names::{self, CODEX_PROTECTED};
-use super::plan::{Plan, unprotectable};
+use crate::names::{self, CODEX_PROTECTED};
+use crate::plan::{Plan, unprotectable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

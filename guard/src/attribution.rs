@@ -4,8 +4,8 @@ use std::path::Path;
 
 use changes::Kind;
 
-use super::names;
-use super::plan::{Plan, Treatment};
+use crate::names;
+use crate::plan::{Plan, Treatment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attribution {
