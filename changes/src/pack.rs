@@ -18,6 +18,8 @@ use crate::stored::{self, HEADER_LEN, Tag};
 
 const TAG: Tag = Tag(b"chg-pack");
 const LEVEL: i32 = 1;
+/// What zstd uses for large inputs. For small ones it would look for shorter matches, and take longer.
+const MIN_MATCH: u32 = 7;
 /// Contents up to this size are read whole, and hashed before any work goes into compressing them.
 const SMALL_BYTES: u64 = 1 << 20;
 /// A frame that outgrows this is written straight to the pack, while other writers wait.
@@ -159,7 +161,11 @@ impl PackWriter {
         }
         let compressed = COMPRESSOR.with_borrow_mut(|slot| match slot {
             Some(compressor) => compressor.compress(bytes),
-            None => slot.insert(Compressor::new(LEVEL)?).compress(bytes),
+            None => {
+                let mut compressor = Compressor::new(LEVEL)?;
+                compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(MIN_MATCH))?;
+                slot.insert(compressor).compress(bytes)
+            }
         });
         compressed
             .and_then(|buffer| Frame { buffer, ..self.frame() }.finish(hash, bytes.len() as u64))
