@@ -25,6 +25,7 @@ const OUR_FILES: &[&str] = &[
     "daemon.log",
     "daemon.log.1",
     "service.log",
+    "service.log.1",
     "daemon.sock",
     "daemon.lock",
     "start.lock",

@@ -51,12 +51,14 @@ impl Daemon {
     pub async fn adopt_all(self: &Arc<Self>, db: &Db) -> Result<()> {
         let with_socket = live_tasks(&self.dir);
         let mut uncaptured = db.uncaptured().await?;
-        let without_row: Vec<_> =
+        let unexplained: Vec<_> =
             with_socket.iter().filter(|id| !uncaptured.iter().any(|(task, _)| task.id == **id)).collect();
-        for &id in without_row {
+        for &id in unexplained {
             // A runner outlives even a database that the user has moved aside, and still holds its project.
             let state = State::read(&RunDir::new(&self.dir, id));
-            match state.workspace_root.filter(|_| state.finish.is_none()) {
+            let is_unrecorded =
+                db.task(id).await.is_err_and(|error| error.code == protocol::ErrorCode::TaskNotFound);
+            match state.workspace_root.filter(|_| is_unrecorded && state.finish.is_none()) {
                 Some(root) => uncaptured
                     .push((Identity { id, parent: None, root, created_at: Timestamp::now() }, false)),
                 None => self.remove_socket(id),

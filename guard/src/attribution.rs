@@ -41,6 +41,12 @@ impl Plan {
             _ if self.scope.leads_through(path) && (is_new || self.scope.contains(path)) => {
                 Attribution::InScope
             }
+            // A build rewrites what is in `bin` or `out`; it is only in `tmp` that things are meant to go.
+            _ if after.is_none()
+                && self.working_dirs.iter().any(|dir| path.starts_with(dir) && !dir.ends_with("tmp")) =>
+            {
+                Attribution::OutOfScope
+            }
             _ if new_output || self.is_for_tools(path) || names::is_viewer_litter(path) => {
                 Attribution::Byproduct
             }

@@ -35,17 +35,19 @@ pub fn is_credential(root: &Path, file: &Path) -> bool {
     let holds = |is_secret: fn(&str) -> bool| {
         read_text(&root.join(file), SNIFFED_BYTES).is_ok_and(|text| is_secret(&text))
     };
-    if ends_with(file, &[".pem", ".key", "_rsa", "_ecdsa", "_ed25519"]) {
+    if has_credential_name(file) {
+        true
+    } else if ends_with(file, &[".pem", ".key", "_rsa", "_ecdsa", "_ed25519"]) {
         holds(is_private_key)
     } else if is_named(file, &[".npmrc"]) {
         holds(has_npm_login)
-    } else if ends_with(file, &[".json"]) && !is_dotenv(file) {
+    } else if ends_with(file, &[".json"]) {
         // Reading every JSON file would slow every scan, so only those named like a cloud key are read.
         let name = lowercase_name(file);
         ["account", "credential", "secret", "key", "adminsdk"].iter().any(|word| name.contains(word))
             && holds(|text| text.contains("PRIVATE KEY-----"))
     } else {
-        has_credential_name(file)
+        false
     }
 }
 
@@ -106,6 +108,8 @@ mod tests {
             (".ENV", "", true),
             (".env.local", "", true),
             (".envrc", "", true),
+            (".env.key", "", true),
+            ("id_rsa", "", true),
             ("prod.env", "", true),
             (".dev.vars", "", true),
             ("cert.P12", "", true),

@@ -86,9 +86,6 @@ pub fn is_never_source_dir(path: &Path) -> bool {
             ".turbo",
             ".svelte-kit",
             ".dart_tool",
-            ".angular",
-            ".astro",
-            ".nx",
         ],
     )
 }
@@ -96,8 +93,20 @@ pub fn is_never_source_dir(path: &Path) -> bool {
 /// Build output where the ignore rules ignore it, and source where they do not. The rarer names are
 /// also common words, so they count only beside a build file.
 pub fn is_usual_build_dir(path: &Path, is_beside_build_file: impl FnOnce() -> bool) -> bool {
-    let rarer =
-        ["coverage", "htmlcov", "obj", "_build", ".build", ".nuxt", ".output", ".gradle", "DerivedData"];
+    let rarer = [
+        "coverage",
+        "htmlcov",
+        "obj",
+        "_build",
+        ".build",
+        ".nuxt",
+        ".output",
+        ".gradle",
+        "DerivedData",
+        ".angular",
+        ".astro",
+        ".nx",
+    ];
     is_named(path, &["target", "dist", "build", ".next"])
         || ((is_named(path, &rarer) || name_bytes(path).starts_with(b"cmake-build-"))
             && is_beside_build_file())

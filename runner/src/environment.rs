@@ -78,6 +78,7 @@ const FIXED_VARS: &[(&str, &str)] = &[
     ("CARGO_NET_OFFLINE", "true"),
     ("GOPROXY", "off"),
     ("UV_NO_SYNC", "1"),
+    ("UV_OFFLINE", "1"),
     ("npm_config_offline", "true"),
     ("npm_config_update_notifier", "false"),
 ];

@@ -42,6 +42,7 @@ pub enum Entry {
     Begun {
         format: u32,
         runner: u32,
+        started: Option<u64>,
         boot_id: String,
         workspace_root: PathBuf,
     },
@@ -92,6 +93,7 @@ pub struct State {
     pub ending: Option<Ending>,
     pub finish: Option<Finish>,
     pub finished_at: Option<Timestamp>,
+    runner_started: Option<u64>,
     recovering: bool,
     boot_id: String,
     processes: Vec<ProcessId>,
@@ -112,9 +114,9 @@ impl State {
 
     fn apply(&mut self, Line { at, entry }: Line) {
         match entry {
-            Entry::Begun { runner, boot_id, workspace_root, .. } => {
-                (self.runner, self.boot_id, self.workspace_root) =
-                    (Some(runner), boot_id, Some(workspace_root))
+            Entry::Begun { runner, started, boot_id, workspace_root, .. } => {
+                (self.runner, self.runner_started) = (Some(runner), started);
+                (self.boot_id, self.workspace_root) = (boot_id, Some(workspace_root));
             }
             Entry::Heartbeat => {}
             Entry::Processes(processes) => self.processes = processes,
@@ -144,6 +146,17 @@ impl State {
         }
         if !self.recovering {
             self.last_alive = Some(at);
+        }
+    }
+
+    /// Ends the runner that carries the task. One that only captures has no heartbeat, and is left alone.
+    pub fn end_runner(&self, run: &RunDir) {
+        if !self.recovering {
+            let runner = self
+                .runner
+                .zip(self.runner_started)
+                .map(|(pid, started)| ProcessId { pid: pid.cast_signed(), started });
+            Self { processes: runner.into_iter().collect(), ..self.clone() }.end_processes(run);
         }
     }
 

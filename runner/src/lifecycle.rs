@@ -57,6 +57,7 @@ async fn carry_out(Order { task_id, config_dir, work }: Order) -> std::io::Resul
             journal.append(Entry::Begun {
                 format: FORMAT,
                 runner: std::process::id(),
+                started: process::own_start_time(),
                 boot_id: process::boot_id(),
                 workspace_root: job.spec.workspace_root.clone(),
             });

@@ -10,8 +10,6 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use protocol::calls::Caller;
 use protocol::{ConfigDir, ErrorCode, Result, TaskId, TaskView, create_private_dir};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -95,10 +93,7 @@ impl Link {
             tokio::select! {
                 biased;
                 read = self.news.read_until(b'\n', &mut self.line) => break read,
-                // The socket is open, so the pid is still the runner's.
-                () = tokio::time::sleep(STUCK), if self.cancelled => if let Some(pid) = State::read(&self.run).runner {
-                    let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
-                },
+                () = tokio::time::sleep(STUCK), if self.cancelled => State::read(&self.run).end_runner(&self.run),
             }
         };
         read.is_ok_and(|bytes| bytes > 0).then(|| std::mem::take(&mut self.line))

@@ -36,11 +36,14 @@ impl Mask {
                     pairs.map(|(name, value)| (name.into(), value.trim().trim_matches(['"', '\'']).into())),
                 );
             } else {
-                named.extend(
-                    text.lines()
-                        .filter(|line| !line.starts_with("-----"))
-                        .map(|line| (String::new(), line.into())),
-                );
+                for line in text.lines().filter(|line| !line.starts_with("-----")) {
+                    // In `.npmrc`, `.netrc` and their kind, the last word is the value of what precedes it.
+                    let setting = line.trim().split_once('=').or(line.trim().rsplit_once(' '));
+                    let setting = setting
+                        .filter(|(name, _)| is_secret_name(name))
+                        .map(|(name, value)| (name.into(), value.into()));
+                    named.extend(setting.into_iter().chain([(String::new(), line.into())]));
+                }
             }
         }
         let secrets: Vec<&str> = named.iter().flat_map(|(name, value)| secret_parts(name, value)).collect();
@@ -62,13 +65,18 @@ impl Mask {
     }
 }
 
+fn is_secret_name(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_ascii_uppercase().contains(word))
+}
+
 /// Each line of the value, and the password if the value is a URL.
 fn secret_parts<'a>(name: &str, value: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
-    let name = name.to_ascii_uppercase();
-    let shortest =
-        if SECRET_WORDS.iter().any(|word| name.contains(word)) { MIN_NAMED_LENGTH } else { MIN_PLAIN_LENGTH };
-    let password =
-        value.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0.split_once(':')?.1));
+    let shortest = if is_secret_name(name) { MIN_NAMED_LENGTH } else { MIN_PLAIN_LENGTH };
+    let login = value.split_once("://").and_then(|(_, rest)| Some(rest.rsplit_once('@')?.0));
+    // A long login with no password is a token.
+    let password = login.and_then(|login| {
+        login.split_once(':').map(|(_, password)| password).or((login.len() >= 30).then_some(login))
+    });
     let password = password.filter(|password| password.len() >= MIN_NAMED_LENGTH);
     let parts = value.lines().map(str::trim).filter(move |line| line.len() >= shortest).chain(password);
     parts.filter(|part| !EVERYDAY_VALUES.split(' ').any(|word| part.eq_ignore_ascii_case(word)))
@@ -86,11 +94,18 @@ mod tests {
         std::fs::write(&dotenv, text).unwrap();
         std::fs::write(&key, "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADAN\n-----END PRIVATE KEY-----\n")
             .unwrap();
-        let mask = Mask::new([dotenv, key].into_iter(), std::iter::empty());
+        let logins = dir.path().join(".npmrc");
+        std::fs::write(
+            &logins,
+            "//r.example.test/:_authToken=npm_t0ken\nmachine m login me password s3cr3t\n",
+        )
+        .unwrap();
+        let mask = Mask::new([dotenv, key, logins].into_iter(), std::iter::empty());
         assert_eq!(
             mask.apply("3000 abc two words hunter2 not valid$ 1 MIIEvQIBADAN"),
             "3000 [hidden] [hidden] [hidden] [hidden] [hidden]"
         );
+        assert_eq!(mask.apply("npm_t0ken s3cr3t"), "[hidden] [hidden]");
         assert_eq!(mask.apply("abcdef at localhost is true"), "abcdef at localhost is true");
     }
 }

@@ -1,15 +1,24 @@
 //! What counts as the task's work, as a byproduct, and as build output, in ordinary projects.
 
-use harness::World;
+use harness::Setup;
 use serde_json::json;
 
-use crate::{assert_status, changed, id, runs};
+use crate::{assert_status, changed, id, on_every_setup, runs, world_on};
 
-#[test]
-fn tracked_files_and_repositories_in_ignored_directories_are_not_build_output() {
-    let world = World::new(runs(
-        "echo new > src/build/gen.py; rm tools/build/release.sh; rm -r dist; mkdir src/coverage; echo x > src/coverage/report.py",
-    ));
+on_every_setup!(
+    tracked_files_and_repositories_in_ignored_directories_are_not_build_output,
+    a_check_may_write_its_state_and_logs_and_that_is_not_the_tasks_work,
+    making_a_file_look_like_a_credential_does_not_hide_its_change,
+    an_npmrc_with_no_login_stays_readable,
+);
+
+fn tracked_files_and_repositories_in_ignored_directories_are_not_build_output(setup: Setup) {
+    let world = world_on(
+        setup,
+        runs(
+            "echo new > src/build/gen.py; rm tools/build/release.sh; rm -r dist; mkdir src/coverage; echo x > src/coverage/report.py",
+        ),
+    );
     world.write(".gitignore", "build/\ndist/\ncoverage\n");
     ["src/build/gen.py", "tools/build/release.sh", "dist/index.html"]
         .iter()
@@ -25,9 +34,8 @@ fn tracked_files_and_repositories_in_ignored_directories_are_not_build_output() 
     assert_eq!(world.read("src/build/gen.py"), "old\n");
 }
 
-#[test]
-fn a_check_may_write_its_state_and_logs_and_that_is_not_the_tasks_work() {
-    let world = World::new(runs("true"));
+fn a_check_may_write_its_state_and_logs_and_that_is_not_the_tasks_work(setup: Setup) {
+    let world = world_on(setup, runs("true"));
     world.write(".gitignore", "log/\n.next/\n");
     [
         "package.json",
@@ -53,11 +61,14 @@ fn a_check_may_write_its_state_and_logs_and_that_is_not_the_tasks_work() {
     assert_eq!(result["byproducts"], json!([".coverage", "log/test.log", "src/.DS_Store"]));
     shim.call("revert_task", json!({ "task_id": id(&result), "paths": ["log/test.log"] })).ok();
     assert_eq!(world.read("log/test.log"), "old\n");
+
+    world.model.set_script(runs("rm log/test.log"));
+    assert_eq!(shim.delegate(world.task(&["src"], json!({})))["out_of_scope"], json!(["log/test.log"]));
 }
 
-#[test]
-fn making_a_file_look_like_a_credential_does_not_hide_its_change() {
-    let world = World::new(runs("echo new > src/settings.py; ln -s settings.py src/.env; echo A=1 > .env"));
+fn making_a_file_look_like_a_credential_does_not_hide_its_change(setup: Setup) {
+    let world =
+        world_on(setup, runs("echo new > src/settings.py; ln -s settings.py src/.env; echo A=1 > .env"));
     world.write("src/settings.py", "old\n");
     let result = world.shim().delegate(world.task(&["src"], json!({ "test_command": ["true"] })));
     assert_status(&result, "needs_attention");
@@ -65,9 +76,8 @@ fn making_a_file_look_like_a_credential_does_not_hide_its_change() {
     assert_eq!(result["out_of_scope"], json!([".env"]));
 }
 
-#[test]
-fn an_npmrc_with_no_login_stays_readable() {
-    let world = World::new(runs("cat ~/.npmrc > a.txt"));
+fn an_npmrc_with_no_login_stays_readable(setup: Setup) {
+    let world = world_on(setup, runs("cat ~/.npmrc > a.txt"));
     harness::files::write(world.home.join(".npmrc"), "registry=https://mirror.example.test/\n");
     world.shim().delegate(world.task(&["a.txt"], json!({})));
     assert_eq!(world.read("a.txt"), "registry=https://mirror.example.test/\n");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use harness::{Setup, World, eventually, files, tools};
+use harness::{Setup, eventually, files, tools};
 use scripted::{Gate, Step};
 use serde_json::json;
 
@@ -19,6 +19,10 @@ on_every_setup!(
     a_hard_link_in_the_scope_is_restored_without_touching_its_twin,
     no_placeholder_is_left_after_a_kill,
     any_planned_profile_is_accepted_by_codex,
+    the_whole_project_is_saved_where_locks_do_not_hold,
+    a_locked_file_replaced_by_a_symlink_does_not_break_the_check,
+    a_file_that_cannot_be_saved_is_locked,
+    a_check_that_the_sandbox_refuses_is_blocked_until_the_setting_opens_it,
 );
 
 fn writes_beside_the_scope_are_refused(setup: Setup) {
@@ -309,10 +313,9 @@ fn any_planned_profile_is_accepted_by_codex(setup: Setup) {
     }
 }
 
-#[test]
-fn the_whole_project_is_saved_where_locks_do_not_hold() {
-    let world = World::new(runs("echo new > src/a.rs; rm -r docs"));
-    let real = tools::codex(tools::PINNED_CODEX);
+fn the_whole_project_is_saved_where_locks_do_not_hold(setup: Setup) {
+    let world = world_on(setup, runs("echo new > src/a.rs; rm -r docs"));
+    let real = tools::codex(setup.codex);
     let drop_locks = r#"f="$CODEX_HOME/config.toml"; [ -e "$f" ] && grep -v '^locked.* = "read"' "$f" > "$f.$$" && mv "$f.$$" "$f""#;
     files::write_program(world.bin.join("codex"), format!("#!/bin/sh\n{drop_locks}\nexec {real:?} \"$@\""));
     world.write("src/a.rs", "old\n");
@@ -325,10 +328,9 @@ fn the_whole_project_is_saved_where_locks_do_not_hold() {
     assert_eq!(world.read("docs/guide.md"), "old\n");
 }
 
-#[test]
-fn a_locked_file_replaced_by_a_symlink_does_not_break_the_check() {
+fn a_locked_file_replaced_by_a_symlink_does_not_break_the_check(setup: Setup) {
     let gate = Gate::new();
-    let world = World::new(vec![Step::add_file("a.txt", "a"), Step::say("Done.").after(&gate)]);
+    let world = world_on(setup, vec![Step::add_file("a.txt", "a"), Step::say("Done.").after(&gate)]);
     world.write("locked.txt", "old\n");
     let mut shim = world.shim();
     let task = shim.submit(world.task(&["a.txt"], json!({ "test_command": ["cat", "locked.txt"] })));
@@ -340,9 +342,8 @@ fn a_locked_file_replaced_by_a_symlink_does_not_break_the_check() {
     assert_eq!(result["changed_by_others"], json!(["locked.txt"]));
 }
 
-#[test]
-fn a_file_that_cannot_be_saved_is_locked() {
-    let setup = Setup { user: harness::User::Ordinary, ..Setup::default() };
+fn a_file_that_cannot_be_saved_is_locked(setup: Setup) {
+    let setup = Setup { user: harness::User::Ordinary, ..setup };
     let world = world_on(
         setup,
         runs(
@@ -355,9 +356,8 @@ fn a_file_that_cannot_be_saved_is_locked() {
     assert_eq!(world.sh("cd src; chmod 700 sealed shut mine; cat sealed shut/file"), "old\nold\n");
 }
 
-#[test]
-fn a_check_that_the_sandbox_refuses_is_blocked_until_the_setting_opens_it() {
-    let world = World::new(runs("echo x >> a.txt"));
+fn a_check_that_the_sandbox_refuses_is_blocked_until_the_setting_opens_it(setup: Setup) {
+    let world = world_on(setup, runs("echo x >> a.txt"));
     world.sh("mkdir ~/cache");
     let check = json!({ "test_command": ["sh", "-c", "echo x > ~/cache/entry"] });
     let mut shim = world.shim();

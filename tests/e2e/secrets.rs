@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use harness::{KEY, Setup, World, eventually, files, processes};
+use harness::{KEY, Setup, eventually, files, processes};
 use scripted::{Model, Step};
 use serde_json::json;
 
@@ -14,6 +14,8 @@ on_every_setup!(
     the_check_reads_credentials_but_their_values_are_masked,
     the_project_cannot_configure_the_subagent_or_name_its_remote,
     the_hosts_loopback_is_closed_until_allowed,
+    a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open_one,
+    a_project_inside_the_codex_home_works_and_the_login_stays_hidden,
 );
 
 const SECRET: &str = "made-up-secret-91b3";
@@ -184,15 +186,14 @@ fn the_hosts_loopback_is_closed_until_allowed(setup: Setup) {
     assert_eq!(server.requests()[0].path, "/direct");
 }
 
-#[test]
-fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open_one() {
+fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open_one(setup: Setup) {
     let gate = scripted::Gate::new();
     let script = vec![
         Step::say("Done.").after(&gate),
         Step::shell("cat .env.local .env.test ~/.aws/*; echo x > a.txt"),
         Step::say("Fixed."),
     ];
-    let world = World::new(script);
+    let world = world_on(setup, script);
     world.write(".env.test", "OPENED=project-file\n");
     files::write(world.home.join(".aws/config"), "home-file\n");
     files::write(world.home.join(".aws/credentials"), SECRET);
@@ -216,9 +217,8 @@ fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open
     );
 }
 
-#[test]
-fn a_project_inside_the_codex_home_works_and_the_login_stays_hidden() {
-    let mut world = World::new(runs("cat ~/.codex/auth.json; echo x > a.txt"));
+fn a_project_inside_the_codex_home_works_and_the_login_stays_hidden(setup: Setup) {
+    let mut world = world_on(setup, runs("cat ~/.codex/auth.json; echo x > a.txt"));
     files::write(world.home.join(".codex/auth.json"), SECRET);
     world.project = world.home.join(".codex/worktrees/one");
     world.write("a.txt", "");

@@ -23,7 +23,9 @@ pub(super) fn select(manifest: &Manifest, request: &Revert, journal: &Journal) -
     // What was named to be undone needs no name to be put back.
     let is_safe_unnamed = |change: &PathChange| {
         change.handling == Handling::Own
-            || (*direction == Direction::Reapply && journal.last_step(change).direction == Direction::Undo)
+            || (*direction == Direction::Reapply
+                && (journal.last_step(change).direction == Direction::Undo
+                    || journal.log.pending.contains_key(&change.path)))
     };
     let mut selection = Selection::new();
     if paths.is_empty() {

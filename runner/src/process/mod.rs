@@ -30,6 +30,10 @@ pub struct ProcessId {
     pub started: u64,
 }
 
+pub fn own_start_time() -> Option<u64> {
+    platform::inspect(std::process::id().cast_signed()).map(|process| process.id.started)
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Process {
     id: ProcessId,
