@@ -70,7 +70,9 @@ fn no_acknowledged_task_is_lost_doubled_or_stuck() {
             .requests()
             .into_iter()
             .filter(|request| request.text().contains(&name) && request.last_tool_output().is_none());
-        assert!(openings.count() <= 1, "round {round} ran twice");
+        // The daemon's death interrupts only a task that it had committed and not yet started.
+        let allowed_runs = usize::from((victims, status) != ("daemon", "interrupted"));
+        assert!(openings.count() <= allowed_runs, "round {round}, {victims}: {result:#}");
         let really_changed = files::differences(&before, &world.snapshot());
         assert_eq!(
             changed(&result),
