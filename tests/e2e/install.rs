@@ -81,6 +81,8 @@ fn setup_is_repeatable_and_uninstall_reverses_it() {
     let world = World::new(runs("true"));
     with_service_managers(&world);
     fs::remove_file(world.config.join(".env")).unwrap();
+    // Housekeeping would write to the log at a moment of its own choosing.
+    world.configure("retention_days = 0");
     let (codex_config, mine) = (world.home.join(".codex/config.toml"), "# mine\nmodel = \"x\" # keep\n");
     files::write(&codex_config, mine);
     files::write(world.config.join("tasks/another-tool.json"), "{}");
