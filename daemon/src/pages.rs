@@ -27,12 +27,7 @@ impl Daemon {
         let id = self.task_id(&call.task_id).await?;
         // Paging must not reread a long list of changed files for every page.
         if self.live_task(id).is_some() || !self.db().await?.has_diff(id).await? {
-            let task = self.find_ended(&id.to_string()).await?;
-            if task.expired {
-                return Err(expired(id, "diff"));
-            } else if !task.captured {
-                return Err(ErrorCode::InternalError.with(task.outcome.notes.join(" ")).about(id));
-            }
+            self.find_captured(&id.to_string(), "diff").await?;
         }
         let run = self.dir.run(id);
         let ranges = match call.path.as_deref().map(|text| (text, guard::relative_path(text))) {

@@ -11,21 +11,16 @@ use runner::RunDir;
 
 use crate::claims::Holder;
 use crate::db::Reversion;
+use crate::permission;
 use crate::server::Asking;
 use crate::state::Daemon;
 use crate::workspace::Workspace;
-use crate::{pages, permission};
 
 impl Daemon {
     pub async fn revert(self: Arc<Self>, call: Revert, asking: Asking) -> Result<Reply<Reverted>> {
         let paths = named_paths(call.paths)?;
-        let task = self.find_ended(&call.task_id).await?;
+        let task = self.find_captured(&call.task_id, "saved content").await?;
         let id = task.identity.id;
-        if task.expired {
-            return Err(pages::expired(id, "saved content"));
-        } else if !task.captured {
-            return Err(ErrorCode::InternalError.with(task.outcome.notes.join(" ")).about(id));
-        }
         let workspace = Workspace::reopen(&task.identity.root).await?;
         self.capture_late_in(&workspace).await?;
         let _claim = self.claims.take(workspace, Holder::Revert(id))?;

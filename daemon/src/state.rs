@@ -131,4 +131,16 @@ impl Daemon {
                 .about(id)),
         }
     }
+
+    /// The task, whose captured changes must still be stored. `wanted` names them in the refusal.
+    pub async fn find_captured(self: &Arc<Self>, reference: &str, wanted: &str) -> Result<StoredTask> {
+        let task = self.find_ended(reference).await?;
+        if task.expired {
+            Err(crate::pages::expired(task.identity.id, wanted))
+        } else if !task.captured {
+            Err(ErrorCode::InternalError.with(task.outcome.notes.join(" ")).about(task.identity.id))
+        } else {
+            Ok(task)
+        }
+    }
 }

@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
             serde_json::from_slice(&order).map_err(|_| std::io::Error::other("the order is incomplete"))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(carry_out(order));
-        // A save that was cancelled may still be reading; exiting ends it.
+        // The result is in the journal, so no blocking thread is worth waiting for.
         runtime.shutdown_background();
         result
     };
