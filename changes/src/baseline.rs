@@ -32,11 +32,6 @@ impl Baseline {
         &self.unreadable
     }
 
-    /// Drops the starting point and its pin on the cache. Only the record stays.
-    pub fn release(self) -> Result<(), Error> {
-        self.clear()
-    }
-
     pub(crate) fn clear(&self) -> Result<(), Error> {
         for path in [self.index_path(), self.pack_path()] {
             stored::remove(&path)?;
@@ -52,4 +47,9 @@ impl Baseline {
     pub(crate) fn pack_path(&self) -> PathBuf {
         self.record_dir.join("start.pack")
     }
+}
+
+/// Drops a job's starting point, whole or half saved, and its pin on the cache. Only the record stays.
+pub fn release(record_dir: &Path) -> Result<(), Error> {
+    Baseline::at(Path::new(""), record_dir).clear()
 }

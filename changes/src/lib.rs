@@ -1,7 +1,7 @@
 //! Scan, save, diff and revert a directory tree.
 //!
 //! A job goes [`scan`], [`save`], (the tree is edited), [`scan`], [`Baseline::compare`],
-//! [`Baseline::capture`], [`Baseline::release`]. What remains is a [`Record`], which can undo the edits.
+//! [`Baseline::capture`], [`release`]. What remains is a [`Record`], which can undo the edits.
 //! Relative paths are byte-exact, the root is the empty path, and symlinks are never followed.
 //!
 //! | File | Holds |
@@ -33,7 +33,7 @@ mod stat;
 mod stored;
 mod tree;
 
-pub use baseline::Baseline;
+pub use baseline::{Baseline, release};
 pub use cache::trim_caches;
 pub use compare::Difference;
 pub use error::Error;

@@ -2,15 +2,16 @@
 
 use console::style;
 use daemon::settings::Settings;
+use gateway::Provider;
 use launchd::{Manager, State};
 use protocol::calls::{Caller, Finding, Inspect, Ping};
 use protocol::{ErrorCode, Result};
-use runner::gateway::Provider;
 
+use crate::app::{App, Exit};
 use crate::registration::CodexConfig;
+use crate::self_check;
 use crate::service::{failure, service_for};
 use crate::terminal::{Format, count, print, safe, short_path};
-use crate::{App, Done, self_check};
 
 /// Findings, printed as they come or as one JSON object at the end.
 pub struct Checklist {
@@ -49,55 +50,52 @@ impl Checklist {
     }
 }
 
-impl App {
-    pub async fn doctor(&self, online: bool) -> Result<Done> {
-        let (caller, mut checks) = (Caller::from_process(), Checklist::new(self.format));
-        checks.add(Finding::new("service", self.service_state()))?;
-        let daemon = self
-            .client
-            .call(&Ping {})
-            .await
-            .map(|reply| format!("pid {}, version {}", reply.value.pid, reply.value.version));
-        checks.add(Finding::new("daemon", daemon.clone()))?;
-        if daemon.is_ok() {
-            checks.extend(self.client.call(&Inspect {}).await?.value)?;
-        }
-        checks.add(Finding::new(
-            "registration",
-            CodexConfig::open(&caller).and_then(|config| config.check(&self.dir)),
-        ))?;
-        if online {
-            checks.add(Finding::new("account", self.account(&caller).await))?;
-        }
-        checks.extend(self_check::run(&caller).await)?;
-        Ok(Done::well_if(checks.finish("All is well.")? == 0))
+pub async fn doctor(app: &App, online: bool) -> Result<Exit> {
+    let (caller, mut checks) = (Caller::from_process(), Checklist::new(app.format));
+    checks.add(Finding::new("service", service_state(app)))?;
+    let daemon = app
+        .client
+        .call(&Ping {})
+        .await
+        .map(|reply| format!("pid {}, version {}", reply.value.pid, reply.value.version));
+    checks.add(Finding::new("daemon", daemon.clone()))?;
+    if daemon.is_ok() {
+        checks.extend(app.client.call(&Inspect {}).await?.value)?;
     }
+    checks.add(Finding::new(
+        "registration",
+        CodexConfig::open(&caller).and_then(|config| config.check(&app.dir)),
+    ))?;
+    if online {
+        checks.add(Finding::new("account", account(app, &caller).await))?;
+    }
+    checks.extend(self_check::run(&caller).await)?;
+    Ok(Exit::success_if(checks.finish("All is well.")? == 0))
+}
 
-    fn service_state(&self) -> Result<String> {
-        const BY_CLIENTS: &str = "clients start the daemon themselves";
-        let Some(service) = service_for(&self.dir, Manager::native()) else {
-            return Ok(format!("none is installed for this config directory; {BY_CLIENTS}"));
-        };
-        let program =
-            service.installed().map_err(failure)?.map(|definition| definition.program).unwrap_or_default();
-        match service.state().map_err(failure)? {
-            _ if !program.exists() => Err(ErrorCode::DaemonUnavailable.with(format!(
-                "It runs {}, which is gone. Run `deepseek-subagent service install`.",
-                program.display()
-            ))),
-            State::Loaded => Ok(format!("loaded from {}", short_path(&service.file()))),
-            State::Stopped => {
-                Err(ErrorCode::DaemonUnavailable
-                    .with("It is stopped. Run `deepseek-subagent service start`."))
-            }
-            State::Unavailable | State::NotInstalled => {
-                Ok(format!("its manager does not answer here; {BY_CLIENTS}"))
-            }
+fn service_state(app: &App) -> Result<String> {
+    const BY_CLIENTS: &str = "clients start the daemon themselves";
+    let Some(service) = service_for(&app.dir, Manager::native()) else {
+        return Ok(format!("none is installed for this config directory; {BY_CLIENTS}"));
+    };
+    let program =
+        service.installed().map_err(failure)?.map(|definition| definition.program).unwrap_or_default();
+    match service.state().map_err(failure)? {
+        _ if !program.exists() => Err(ErrorCode::DaemonUnavailable.with(format!(
+            "It runs {}, which is gone. Run `deepseek-subagent service install`.",
+            program.display()
+        ))),
+        State::Loaded => Ok(format!("loaded from {}", short_path(&service.file()))),
+        State::Stopped => {
+            Err(ErrorCode::DaemonUnavailable.with("It is stopped. Run `deepseek-subagent service start`."))
+        }
+        State::Unavailable | State::NotInstalled => {
+            Ok(format!("its manager does not answer here; {BY_CLIENTS}"))
         }
     }
+}
 
-    async fn account(&self, caller: &Caller) -> Result<String> {
-        let (key, _) = daemon::credentials::find(caller, &self.dir)?;
-        Provider::new(&Settings::load(&self.dir)?.base_url()?, key)?.balance().await
-    }
+async fn account(app: &App, caller: &Caller) -> Result<String> {
+    let (key, _) = daemon::credentials::find(caller, &app.dir)?;
+    Provider::new(&Settings::load(&app.dir)?.base_url()?, key)?.balance().await
 }

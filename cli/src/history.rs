@@ -7,30 +7,28 @@ use jiff::tz::TimeZone;
 use protocol::calls::{Collect, GetSpend, List, Spend};
 use protocol::{Result, TaskSummary, wire_name};
 
+use crate::app::{App, Exit};
 use crate::tasks::absolute;
 use crate::terminal::{count, money, one_line, short_path, table};
-use crate::{App, Done};
 
 const TASK_COLUMN_WIDTH: usize = 40;
 
-impl App {
-    pub async fn list(&self, dir: Option<PathBuf>, limit: u32) -> Result<Done> {
-        let call = List { workspace_root: dir.as_deref().map(absolute).transpose()?, limit };
-        let tasks = self.client.call(&call).await?.value;
-        self.format.report(&tasks, |tasks| task_table(tasks)).map(|()| Done::Well)
-    }
+pub async fn list(app: &App, dir: Option<PathBuf>, limit: u32) -> Result<Exit> {
+    let call = List { workspace_root: dir.as_deref().map(absolute).transpose()?, limit };
+    let tasks = app.client.call(&call).await?.value;
+    app.format.report(&tasks, |tasks| task_table(tasks)).map(|()| Exit::Success)
+}
 
-    pub async fn usage(&self, days: u32) -> Result<Done> {
-        let rows = self.client.call(&GetSpend { days }).await?.value;
-        self.format.report(&rows, |rows| spend_table(rows)).map(|()| Done::Well)
-    }
+pub async fn usage(app: &App, days: u32) -> Result<Exit> {
+    let rows = app.client.call(&GetSpend { days }).await?.value;
+    app.format.report(&rows, |rows| spend_table(rows)).map(|()| Exit::Success)
+}
 
-    pub async fn gc(&self) -> Result<Done> {
-        let collected = self.client.call(&Collect {}).await?.value;
-        let (tasks, freed) =
-            (count(collected.expired_tasks.len(), "task"), indicatif::HumanBytes(collected.freed_bytes));
-        self.format.report(&collected, |_| format!("{tasks} expired; {freed} freed.\n")).map(|()| Done::Well)
-    }
+pub async fn gc(app: &App) -> Result<Exit> {
+    let collected = app.client.call(&Collect {}).await?.value;
+    let (tasks, freed) =
+        (count(collected.expired_tasks.len(), "task"), indicatif::HumanBytes(collected.freed_bytes));
+    app.format.report(&collected, |_| format!("{tasks} expired; {freed} freed.\n")).map(|()| Exit::Success)
 }
 
 fn task_table(tasks: &[TaskSummary]) -> String {

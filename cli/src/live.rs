@@ -8,59 +8,56 @@ use protocol::calls::{Progress, Watch};
 use protocol::{Activity, Context, Result, Status, TaskView};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::app::{App, Exit};
 use crate::terminal::{Format, complain, count, money, one_line};
-use crate::{App, Done, verdict};
+use crate::verdict;
 
 /// The runner's heartbeat answers each call long before this; it bounds the wait for a stopped service.
 const WAIT: Duration = Duration::from_secs(60);
 
-impl App {
-    pub async fn watch(&self, task_id: String) -> Result<Done> {
-        let mut interrupt = signal(SignalKind::interrupt()).context("handle Ctrl-C")?;
-        let spinner =
-            if self.format == Format::Json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
-        spinner.set_style(
-            ProgressStyle::with_template("{spinner:.cyan} {wide_msg}").context("draw the live view")?,
-        );
-        spinner.enable_steady_tick(Duration::from_millis(100));
-        let ended = tokio::select! {
-            task = self.follow(task_id.clone(), &spinner) => Some(task),
-            _ = interrupt.recv() => None,
-        };
-        spinner.finish_and_clear();
-        let Some(task) = ended.transpose()? else {
-            let id = task_id.parse().map_or(task_id, protocol::TaskId::short);
-            complain(&format!(
-                "\nThe task is still running.\n  Watch:  deepseek-subagent watch {id}\n  Cancel: deepseek-subagent cancel {id}"
-            ));
-            return Ok(Done::Badly);
-        };
-        self.format.report(&task, verdict::render)?;
-        Ok(Done::well_if(task.outcome.status == Status::ReadyForReview))
-    }
+pub async fn watch(app: &App, task_id: String) -> Result<Exit> {
+    let mut interrupt = signal(SignalKind::interrupt()).context("handle Ctrl-C")?;
+    let spinner = if app.format == Format::Json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+    spinner
+        .set_style(ProgressStyle::with_template("{spinner:.cyan} {wide_msg}").context("draw the live view")?);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let ended = tokio::select! {
+        task = follow(app, task_id.clone(), &spinner) => Some(task),
+        _ = interrupt.recv() => None,
+    };
+    spinner.finish_and_clear();
+    let Some(task) = ended.transpose()? else {
+        let id = task_id.parse().map_or(task_id, protocol::TaskId::short);
+        complain(&format!(
+            "\nThe task is still running.\n  Watch:  deepseek-subagent watch {id}\n  Cancel: deepseek-subagent cancel {id}"
+        ));
+        return Ok(Exit::Failure);
+    };
+    app.format.report(&task, verdict::render)?;
+    Ok(Exit::success_if(task.outcome.status == Status::ReadyForReview))
+}
 
-    async fn follow(&self, task_id: String, spinner: &ProgressBar) -> Result<TaskView> {
-        let (mut call, mut wait) = (Watch { task_id, seen: 0 }, Duration::ZERO);
-        loop {
-            let Progress { task, activities, files_edited, seen } =
-                self.client.call_waiting(&call, wait).await?.value;
-            (call.seen, wait) = (seen, WAIT);
-            for line in activities.iter().filter(|_| self.format == Format::Text).filter_map(log_line) {
-                let width = Term::stderr().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
-                spinner.suspend(|| complain(&truncate_str(&line, width, "…")));
-            }
-            if task.outcome.status.has_ended() {
-                return Ok(task);
-            }
-            spinner.set_message(format!(
-                "{}  {}  {} edited  {}  {}",
-                task.task_id.short(),
-                verdict::clock(task.elapsed_seconds.unwrap_or(0)),
-                count(files_edited, "file"),
-                money(task.outcome.cost_usd),
-                one_line(task.last_activity.as_deref().unwrap_or("starting")),
-            ));
+async fn follow(app: &App, task_id: String, spinner: &ProgressBar) -> Result<TaskView> {
+    let (mut call, mut wait) = (Watch { task_id, seen: 0 }, Duration::ZERO);
+    loop {
+        let Progress { task, activities, files_edited, seen } =
+            app.client.call_waiting(&call, wait).await?.value;
+        (call.seen, wait) = (seen, WAIT);
+        for line in activities.iter().filter(|_| app.format == Format::Text).filter_map(log_line) {
+            let width = Term::stderr().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
+            spinner.suspend(|| complain(&truncate_str(&line, width, "…")));
         }
+        if task.outcome.status.has_ended() {
+            return Ok(task);
+        }
+        spinner.set_message(format!(
+            "{}  {}  {} edited  {}  {}",
+            task.task_id.short(),
+            verdict::clock(task.elapsed_seconds.unwrap_or(0)),
+            count(files_edited, "file"),
+            money(task.outcome.cost_usd),
+            one_line(task.last_activity.as_deref().unwrap_or("starting")),
+        ));
     }
 }
 

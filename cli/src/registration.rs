@@ -3,10 +3,10 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use codex::CODEX_PATH_VAR;
+use codex::environment::{KEY_VAR, NETWORK_VARS, TOOLCHAIN_VARS};
 use protocol::calls::Caller;
 use protocol::{CONFIG_DIR_VAR, ConfigDir, Context, Error, ErrorCode, MAX_WAIT_VAR, Result};
-use runner::codex::CODEX_PATH_VAR;
-use runner::environment::{KEY_VAR, NETWORK_VARS, TOOLCHAIN_VARS};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 const SERVER: &str = "deepseek_subagent";
@@ -25,7 +25,7 @@ impl CodexConfig {
     pub fn open(caller: &Caller) -> Result<Self> {
         let home = caller
             .var("CODEX_HOME")
-            .map_or_else(|| crate::user_home().map(|home| home.join(".codex")), |dir| Ok(dir.into()))?;
+            .map_or_else(|| crate::app::user_home().map(|home| home.join(".codex")), |dir| Ok(dir.into()))?;
         let path = home.join("config.toml");
         // Dotfile managers make it a symlink, which must stay one.
         let path = path.canonicalize().unwrap_or(path);

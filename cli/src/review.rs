@@ -7,56 +7,56 @@ use protocol::Result;
 use protocol::calls::{self, Call, GetDiff, GetPrompt, Page, Reverted};
 use serde_json::json;
 
+use crate::app::{App, Exit};
 use crate::args::{Revert, Which};
 use crate::terminal::{one_line, safe};
-use crate::{App, Done};
 
-impl App {
-    pub async fn diff(&self, which: &Which, path: Option<String>) -> Result<Done> {
-        let task_id = self.task_id(which).await?;
-        let diff = self
-            .all_pages(|offset| GetDiff { task_id: task_id.clone(), path: path.clone(), offset, limit: None })
-            .await?;
-        // In a pipe it must stay a patch that applies, byte for byte.
-        let text =
-            |diff: &str| if std::io::stdout().is_terminal() { coloured(diff) } else { diff.to_owned() };
-        self.print_whole(&diff, text)
-    }
+pub async fn diff(app: &App, which: &Which, path: Option<String>) -> Result<Exit> {
+    let task_id = crate::tasks::task_id(app, which).await?;
+    let diff = all_pages(app, |offset| GetDiff {
+        task_id: task_id.clone(),
+        path: path.clone(),
+        offset,
+        limit: None,
+    })
+    .await?;
+    // In a pipe it must stay a patch that applies, byte for byte.
+    let text = |diff: &str| if std::io::stdout().is_terminal() { coloured(diff) } else { diff.to_owned() };
+    print_whole(app, &diff, text)
+}
 
-    pub async fn prompt(&self, which: &Which) -> Result<Done> {
-        let task_id = self.task_id(which).await?;
-        let prompt =
-            self.all_pages(|offset| GetPrompt { task_id: task_id.clone(), offset, limit: None }).await?;
-        self.print_whole(&prompt, safe)
-    }
+pub async fn prompt(app: &App, which: &Which) -> Result<Exit> {
+    let task_id = crate::tasks::task_id(app, which).await?;
+    let prompt = all_pages(app, |offset| GetPrompt { task_id: task_id.clone(), offset, limit: None }).await?;
+    print_whole(app, &prompt, safe)
+}
 
-    async fn all_pages<C: Call<Reply = Page>>(&self, page_at: impl Fn(Option<u64>) -> C) -> Result<String> {
-        let (mut whole, mut offset) = (String::new(), Some(0));
-        while offset.is_some() {
-            let page = self.client.call(&page_at(offset)).await?;
-            whole.extend(page.text);
-            offset = page.value.next_offset;
-        }
-        Ok(whole)
+async fn all_pages<C: Call<Reply = Page>>(app: &App, page_at: impl Fn(Option<u64>) -> C) -> Result<String> {
+    let (mut whole, mut offset) = (String::new(), Some(0));
+    while offset.is_some() {
+        let page = app.client.call(&page_at(offset)).await?;
+        whole.extend(page.text);
+        offset = page.value.next_offset;
     }
+    Ok(whole)
+}
 
-    fn print_whole(&self, whole: &str, text: impl FnOnce(&str) -> String) -> Result<Done> {
-        self.format
-            .report(&json!({ "total_bytes": whole.len(), "text": whole }), |_| text(whole))
-            .map(|()| Done::Well)
-    }
+fn print_whole(app: &App, whole: &str, text: impl FnOnce(&str) -> String) -> Result<Exit> {
+    app.format
+        .report(&json!({ "total_bytes": whole.len(), "text": whole }), |_| text(whole))
+        .map(|()| Exit::Success)
+}
 
-    pub async fn revert(&self, Revert { which, paths, dry_run, reapply }: Revert) -> Result<Done> {
-        let call = calls::Revert {
-            task_id: self.task_id(&which).await?,
-            paths,
-            dry_run: Some(dry_run),
-            reapply: Some(reapply),
-        };
-        let reverted = self.client.call(&call).await?.value;
-        self.format.report(&reverted, reverted_text)?;
-        Ok(Done::well_if(reverted.conflicts.is_empty()))
-    }
+pub async fn revert(app: &App, Revert { which, paths, dry_run, reapply }: Revert) -> Result<Exit> {
+    let call = calls::Revert {
+        task_id: crate::tasks::task_id(app, &which).await?,
+        paths,
+        dry_run: Some(dry_run),
+        reapply: Some(reapply),
+    };
+    let reverted = app.client.call(&call).await?.value;
+    app.format.report(&reverted, reverted_text)?;
+    Ok(Exit::success_if(reverted.conflicts.is_empty()))
 }
 
 fn coloured(diff: &str) -> String {

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use codex::environment::KEY_VAR;
 use protocol::calls::{Audience, Caller, Finding, GetResult, Implement, Reply, Revert};
 use protocol::{CheckStatus, Client, ConfigDir, Context, ErrorCode, Result, Status, TaskView, wire_name};
-use runner::environment::KEY_VAR;
 use scripted::{Model, Step};
 
 const ORIGINAL: &str = "original\n";
@@ -22,7 +22,7 @@ pub async fn run(caller: &Caller) -> Vec<Finding> {
         let dir = ConfigDir::new(scratch.join("config"))?.create()?;
         let findings = run_in(&scratch, &dir, caller).await;
         daemon::singleton::stop(&dir).await?;
-        let _ = fs::remove_dir_all(runner::tool_cache(&crate::user_home()?, &scratch.join("project")));
+        let _ = fs::remove_dir_all(task::tool_cache(&crate::app::user_home()?, &scratch.join("project")));
         findings
     };
     attempt.await.unwrap_or_else(|error| vec![Finding::new("self-check", Err(error))])

@@ -4,103 +4,95 @@ use std::path::{Path, PathBuf};
 
 use protocol::calls::{self, Cancel, GetResult, Implement, List};
 use protocol::{ErrorCode, Result, Status, TaskId, TaskView};
-use runner::RunDir;
-use runner::journal::State;
-use runner::link::{cancel_directly, live_tasks};
+use task::RunDir;
+use task::journal::read_state;
+use task::link::{cancel_directly, live_tasks};
 
+use crate::app::{App, Exit};
 use crate::args::{Continue, Effort, Run, Start, Which};
-use crate::{App, Done, verdict};
+use crate::verdict;
 
-impl App {
-    pub async fn run_task(&self, run: Run) -> Result<Done> {
-        let call = Implement {
-            user_requested: true,
-            request_id: request_id(&run.start),
-            workspace_root: absolute(&run.dir)?,
-            task: run.task,
-            allowed_paths: run.allow,
-            context: run.context,
-            acceptance_criteria: run.acceptance_criteria,
-            test_command: run.start.test_command.clone(),
-            reasoning_effort: run.reasoning_effort.map(|effort| match effort {
-                Effort::Low => calls::Effort::Low,
-                Effort::High => calls::Effort::High,
-                Effort::Max => calls::Effort::Max,
-            }),
-            timeout_seconds: run.timeout_seconds,
-            model: run.model,
-            max_cost_usd: run.max_cost_usd,
-            repair_rounds: run.repair_rounds,
-        };
-        self.started(self.client.call(&call).await?.value, &run.start).await
+pub async fn run_task(app: &App, run: Run) -> Result<Exit> {
+    let call = Implement {
+        user_requested: true,
+        request_id: request_id(&run.start),
+        workspace_root: absolute(&run.dir)?,
+        task: run.task,
+        allowed_paths: run.allow,
+        context: run.context,
+        acceptance_criteria: run.acceptance_criteria,
+        test_command: run.start.test_command.clone(),
+        reasoning_effort: run.reasoning_effort.map(|effort| match effort {
+            Effort::Low => calls::Effort::Low,
+            Effort::High => calls::Effort::High,
+            Effort::Max => calls::Effort::Max,
+        }),
+        timeout_seconds: run.timeout_seconds,
+        model: run.model,
+        max_cost_usd: run.max_cost_usd,
+        repair_rounds: run.repair_rounds,
+    };
+    started(app, app.client.call(&call).await?.value, &run.start).await
+}
+
+pub async fn continue_task(app: &App, Continue { id, feedback, allow, start }: Continue) -> Result<Exit> {
+    let call = calls::Continue {
+        user_requested: true,
+        request_id: request_id(&start),
+        task_id: id,
+        feedback,
+        allowed_paths: allow,
+        test_command: start.test_command.clone(),
+    };
+    started(app, app.client.call(&call).await?.value, &start).await
+}
+
+async fn started(app: &App, task: TaskView, start: &Start) -> Result<Exit> {
+    if !start.detach {
+        return crate::live::watch(app, task.task_id.to_string()).await;
     }
+    app.format.report(&task, |task| format!("{}\n", task.task_id)).map(|()| Exit::Success)
+}
 
-    pub async fn continue_task(&self, Continue { id, feedback, allow, start }: Continue) -> Result<Done> {
-        let call = calls::Continue {
-            user_requested: true,
-            request_id: request_id(&start),
-            task_id: id,
-            feedback,
-            allowed_paths: allow,
-            test_command: start.test_command.clone(),
-        };
-        self.started(self.client.call(&call).await?.value, &start).await
-    }
+pub async fn show(app: &App, which: &Which) -> Result<Exit> {
+    let task = app.client.call(&GetResult { task_id: task_id(app, which).await? }).await?.value;
+    app.format.report(&task, verdict::render)?;
+    Ok(Exit::success_if(task.outcome.status == Status::ReadyForReview || !task.outcome.status.has_ended()))
+}
 
-    async fn started(&self, task: TaskView, start: &Start) -> Result<Done> {
-        if !start.detach {
-            return self.watch(task.task_id.to_string()).await;
+/// Goes straight to the runner if the daemon or its database cannot help.
+pub async fn cancel(app: &App, which: &Which) -> Result<Exit> {
+    let through_daemon = async { app.client.call(&Cancel { task_id: task_id(app, which).await? }).await };
+    let task = match through_daemon.await {
+        Err(error) if matches!(error.code, ErrorCode::DaemonUnavailable | ErrorCode::DatabaseUnavailable) => {
+            let reference =
+                which.id.clone().or_else(|| running_at(app, &which.dir).map(|task| task.to_string()));
+            cancel_directly(&app.dir, &reference.ok_or(error)?).await?
         }
-        self.format.report(&task, |task| format!("{}\n", task.task_id)).map(|()| Done::Well)
-    }
+        reply => reply?.value,
+    };
+    app.format.report(&task, verdict::render)?;
+    Ok(Exit::success_if(task.outcome.status.has_ended()))
+}
 
-    pub async fn show(&self, which: &Which) -> Result<Done> {
-        let task = self.client.call(&GetResult { task_id: self.task_id(which).await? }).await?.value;
-        self.format.report(&task, verdict::render)?;
-        Ok(Done::well_if(task.outcome.status == Status::ReadyForReview || !task.outcome.status.has_ended()))
-    }
+fn running_at(app: &App, dir: &Path) -> Option<TaskId> {
+    let dir = dir.canonicalize().ok()?;
+    let is_here = |task: &TaskId| {
+        read_state(&RunDir::new(&app.dir, *task)).workspace_root.is_some_and(|root| dir.starts_with(root))
+    };
+    live_tasks(&app.dir).into_iter().find(is_here)
+}
 
-    /// Goes straight to the runner if the daemon or its database cannot help.
-    pub async fn cancel(&self, which: &Which) -> Result<Done> {
-        let through_daemon =
-            async { self.client.call(&Cancel { task_id: self.task_id(which).await? }).await };
-        let task = match through_daemon.await {
-            Err(error)
-                if matches!(error.code, ErrorCode::DaemonUnavailable | ErrorCode::DatabaseUnavailable) =>
-            {
-                let reference =
-                    which.id.clone().or_else(|| self.running_at(&which.dir).map(|task| task.to_string()));
-                cancel_directly(&self.dir, &reference.ok_or(error)?).await?
-            }
-            reply => reply?.value,
-        };
-        self.format.report(&task, verdict::render)?;
-        Ok(Done::well_if(task.outcome.status.has_ended()))
+pub async fn task_id(app: &App, which: &Which) -> Result<String> {
+    if let Some(id) = &which.id {
+        return Ok(id.clone());
     }
-
-    fn running_at(&self, dir: &Path) -> Option<TaskId> {
-        let dir = dir.canonicalize().ok()?;
-        let is_here = |task: &TaskId| {
-            State::read(&RunDir::new(&self.dir, *task))
-                .workspace_root
-                .is_some_and(|root| dir.starts_with(root))
-        };
-        live_tasks(&self.dir).into_iter().find(is_here)
-    }
-
-    pub async fn task_id(&self, which: &Which) -> Result<String> {
-        if let Some(id) = &which.id {
-            return Ok(id.clone());
-        }
-        let dir = absolute(&which.dir)?;
-        let latest = self.client.call(&List { workspace_root: Some(dir.clone()), limit: 1 }).await?.value;
-        latest.first().map(|task| task.task_id.to_string()).ok_or_else(|| {
-            ErrorCode::TaskNotFound.with(format!(
-                "No task has run in {}. Give an id from `deepseek-subagent list`.",
-                dir.display()
-            ))
-        })
-    }
+    let dir = absolute(&which.dir)?;
+    let latest = app.client.call(&List { workspace_root: Some(dir.clone()), limit: 1 }).await?.value;
+    latest.first().map(|task| task.task_id.to_string()).ok_or_else(|| {
+        ErrorCode::TaskNotFound
+            .with(format!("No task has run in {}. Give an id from `deepseek-subagent list`.", dir.display()))
+    })
 }
 
 fn request_id(start: &Start) -> String {

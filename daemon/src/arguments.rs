@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use guard::Scope;
 use protocol::calls::{Continue, Implement};
 use protocol::{Error, ErrorCode, Result};
-use runner::Spec;
+use task::{Kind, Spec};
 
 use crate::settings::is_model_name;
 
@@ -34,24 +34,30 @@ pub fn new_task(call: Implement) -> Result<Spec> {
         context: call.context,
         acceptance_criteria: call.acceptance_criteria,
         feedback: None,
-        allowed_paths: Scope::parse(&call.allowed_paths)?,
-        test_command: call.test_command.map(command).transpose()?,
+        kind: Kind::Edit {
+            allowed_paths: Scope::parse(&call.allowed_paths)?,
+            test_command: call.test_command.map(command).transpose()?,
+            repair_rounds: in_range("repair_rounds", call.repair_rounds.unwrap_or(1), REPAIR_ROUNDS)?,
+        },
         reasoning_effort: call.reasoning_effort.unwrap_or_default(),
         timeout_seconds: in_range("timeout_seconds", call.timeout_seconds.unwrap_or(1200), TIMEOUT_SECONDS)?,
         model: call.model.unwrap_or_default(),
         max_cost_usd: call.max_cost_usd,
-        repair_rounds: in_range("repair_rounds", call.repair_rounds.unwrap_or(1), REPAIR_ROUNDS)?,
     })
 }
 
 pub fn follow_up(call: Continue, parent: Spec) -> Result<Spec> {
     required_text("feedback", &call.feedback, MAX_TEXT_CHARS)?;
-    Ok(Spec {
-        feedback: Some(call.feedback),
-        allowed_paths: call.allowed_paths.map_or(Ok(parent.allowed_paths), |paths| Scope::parse(&paths))?,
-        test_command: call.test_command.map(command).transpose()?.or(parent.test_command),
-        ..parent
-    })
+    let allowed_paths = match call.allowed_paths {
+        Some(paths) => Scope::parse(&paths)?,
+        None => parent.kind.scope().clone(),
+    };
+    let test_command = match call.test_command {
+        Some(argv) => Some(command(argv)?),
+        None => parent.kind.test_command().map(<[String]>::to_vec),
+    };
+    let kind = Kind::Edit { allowed_paths, test_command, repair_rounds: parent.kind.repair_rounds() };
+    Ok(Spec { kind, feedback: Some(call.feedback), ..parent })
 }
 
 pub fn requested(user_requested: bool, request_id: &str) -> Result<()> {

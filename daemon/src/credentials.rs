@@ -3,11 +3,11 @@
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 
+use codex::environment::KEY_VAR;
+use gateway::ApiKey;
 use protocol::calls::{Caller, KeySource};
 use protocol::text::{read_text, write_durably};
 use protocol::{ConfigDir, Context, ErrorCode, Result};
-use runner::environment::KEY_VAR;
-use runner::gateway::ApiKey;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SET: &str = "Run `deepseek-subagent credentials set` in a terminal.";

@@ -4,22 +4,25 @@
 mod admission;
 mod arguments;
 mod brevity;
-mod claims;
+mod context;
 pub mod credentials;
 mod db;
 mod handover;
+mod live;
+mod lookup;
 mod overview;
 mod pages;
 mod permission;
 mod results;
 mod retention;
 mod revert;
+mod scheduler;
 mod server;
 pub mod settings;
 pub mod singleton;
-mod state;
+mod spawn;
 mod supervision;
-mod tasks;
+mod view;
 mod workspace;
 
 use std::fs::{self, Permissions};
@@ -30,25 +33,20 @@ use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use protocol::{ConfigDir, Context, Result};
+use protocol::{ConfigDir, Context, OrLog, Result, remove_all};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::handover::Program;
-use crate::state::Daemon;
+use crate::context::Daemon;
+pub use crate::context::Mode;
+use crate::handover::Handover;
+use crate::supervision::Supervisor;
 
 /// One older file of this size is kept as well.
 const LOG_BYTES: usize = 1 << 20;
 
 /// macOS allows 256 by default, and each shim holds a connection.
 const OPEN_FILES: u64 = 8192;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Started by launchd or systemd.
-    Service,
-    Standalone,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -59,7 +57,8 @@ pub enum Exit {
 /// Serves until it is told to stop. It must run on a current-thread runtime.
 pub async fn run(dir: &ConfigDir, mode: Mode) -> Result<Exit> {
     protocol::platform::seal_inherited_descriptors();
-    let (dir, program) = (dir.create()?, Program::running()?);
+    let dir = dir.create()?;
+    let handover = Arc::new(Handover::new(mode)?);
     let mut terminate = signal(SignalKind::terminate()).context("handle signals")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("handle signals")?;
     let Some(lock) = singleton::become_the_daemon(&dir, mode).await? else {
@@ -67,25 +66,28 @@ pub async fn run(dir: &ConfigDir, mode: Mode) -> Result<Exit> {
     };
     start_log(&dir);
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES).min(hard), hard);
+        setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES).min(hard), hard)
+            .or_log("allow more open files");
     }
     let (socket, listener) = listen(&dir).context("listen on the daemon's socket")?;
     tracing::info!(version = protocol::VERSION, pid = std::process::id(), ?mode, "started");
 
-    let daemon = Daemon::new(dir, mode, program);
-    // If the database cannot be opened, each request says why, and cancels still work.
-    let opening = Arc::clone(&daemon);
-    tokio::spawn(async move { opening.db().await.map(drop) });
-    tokio::spawn(Arc::clone(&daemon).keep_house());
+    let tasks = Supervisor::new(dir.clone(), handover.program().to_owned());
+    let daemon =
+        Arc::new(Daemon { dir, mode, tasks, admission: Default::default(), probing: Default::default() });
+    // If the database cannot be opened, that is logged, each request says why, and cancels still work.
+    let opening = Arc::clone(&daemon.tasks);
+    tokio::spawn(async move { opening.db().await.is_ok() });
+    tokio::spawn(retention::keep_house(Arc::clone(&daemon)));
     tokio::select! {
-        served = server::serve(Arc::clone(&daemon), listener) => served.context("serve")?,
+        served = server::serve(Arc::clone(&daemon), Arc::clone(&handover), listener) => served.context("serve")?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    let _ = fs::remove_file(socket);
+    remove_all(&socket).or_log("remove the socket");
     // Nothing more may be admitted between here and the exit.
-    std::mem::forget(daemon.quiesce().await);
-    tracing::info!(running_tasks = daemon.live().len(), "stopped");
+    std::mem::forget(handover.quiesce().await);
+    tracing::info!(running_tasks = daemon.tasks.live.ids().len(), "stopped");
     // The lock must outlive every thread that may still be writing, so it goes with the process.
     std::mem::forget(lock);
     Ok(Exit::Stopped)
@@ -94,7 +96,7 @@ pub async fn run(dir: &ConfigDir, mode: Mode) -> Result<Exit> {
 fn listen(dir: &ConfigDir) -> std::io::Result<(std::path::PathBuf, UnixListener)> {
     let socket = dir.daemon_socket()?;
     // We hold the lock, so a socket that is there is a dead daemon's.
-    let _ = fs::remove_file(&socket);
+    remove_all(&socket)?;
     let listener = UnixListener::bind(&socket)?;
     fs::set_permissions(&socket, Permissions::from_mode(0o600))?;
     Ok((socket, listener))
@@ -108,10 +110,10 @@ fn start_log(dir: &ConfigDir) {
         Compression::None,
         None,
     );
-    let _ = tracing_subscriber::fmt()
+    tracing_subscriber::fmt()
         .with_target(false)
         .with_max_level(tracing::Level::INFO)
         .with_writer(Mutex::new(file))
-        .try_init();
+        .init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }

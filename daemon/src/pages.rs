@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use changes::Record;
 use protocol::calls::{Audience, GetDiff, GetPrompt, MAX_PAGE_BYTES, Page, Reply};
-use protocol::{Context, Error, ErrorCode, Result, TaskId};
-use runner::RunDir;
+use protocol::{Context, ErrorCode, Result, blocking};
+use task::RunDir;
 use tokio::time::Instant;
 
-use crate::server::Asking;
-use crate::state::{Daemon, SHORT_WAIT};
+use crate::context::{Daemon, RequestContext};
+use crate::db;
+use crate::lookup::{self, SHORT_WAIT, expired};
 
 const PLANNER_PAGE_BYTES: u64 = 11_000;
 const PERSON_PAGE_BYTES: u64 = 1 << 20;
@@ -21,62 +22,53 @@ const PERSON_PAGE_BYTES: u64 = 1 << 20;
 /// The longest character, so that every page makes progress.
 const MIN_PAGE_BYTES: u64 = 4;
 
-impl Daemon {
-    pub async fn diff(self: Arc<Self>, call: GetDiff, asking: Asking) -> Result<Reply<Page>> {
-        let window = Window::new(call.offset, call.limit, asking.audience)?;
-        let id = self.task_id(&call.task_id).await?;
-        // Paging must not reread a long list of changed files for every page.
-        if self.live_task(id).is_some() || !self.db().await?.has_diff(id).await? {
-            self.find_captured(&id.to_string(), "diff").await?;
-        }
-        let run = self.dir.run(id);
-        let ranges = match call.path.as_deref().map(|text| (text, guard::relative_path(text))) {
-            Some((text, Err(why))) => {
-                return Err(ErrorCode::InvalidArguments
-                    .with(format!("path {:?} {why}.", protocol::text::head(text, 200))));
-            }
-            Some((text, Ok(path))) if !path.as_os_str().is_empty() => {
-                let run = run.clone();
-                let ranges = tokio::task::spawn_blocking(move || {
-                    Record::open(Path::new("/"), &run)
-                        .map(|record| record.map(|record| record.diff_range(&path)))
-                });
-                let ranges = ranges
-                    .await
-                    .context("read the diff")?
-                    .map_err(guard::explain)?
-                    .filter(|ranges| !ranges.is_empty());
-                Some(ranges.ok_or_else(|| {
-                    ErrorCode::InvalidArguments.with(format!("The task changed nothing at {text:?}."))
-                })?)
-            }
-            _ => None,
-        };
-        window.read(&Record::diff_path(&run), ranges)
+pub async fn diff(daemon: Arc<Daemon>, call: GetDiff, request: RequestContext) -> Result<Reply<Page>> {
+    let window = Window::new(call.offset, call.limit, request.audience)?;
+    let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
+    // Paging must not reread a long list of changed files for every page.
+    if daemon.tasks.live.get(id).is_some() || !db::tasks::has_diff(daemon.tasks.db().await?, id).await? {
+        lookup::find_captured(&daemon.tasks, id, "diff").await?;
     }
-
-    pub async fn prompt(self: Arc<Self>, call: GetPrompt, asking: Asking) -> Result<Reply<Page>> {
-        let window = Window::new(call.offset, call.limit, asking.audience)?;
-        let id = self.task_id(&call.task_id).await?;
-        if let Some(live) = self.live_task(id) {
-            let mut news = live.news.subscribe();
-            tokio::select! {
-                _ = news.wait_for(|news| news.reader.state.prompt_written) => {}
-                ended = live.ended_by(Instant::now() + SHORT_WAIT) => if ended.is_none() {
-                    return Err(ErrorCode::TaskRunning.with("The project is still being saved; there is no prompt yet.").about(id));
-                }
-            }
-        } else if self.db().await?.task(id).await?.expired {
-            return Err(expired(id, "prompt"));
+    let run = daemon.dir.run(id);
+    let ranges = match call.path.as_deref().map(|text| (text, guard::relative_path(text))) {
+        Some((text, Err(why))) => {
+            return Err(ErrorCode::InvalidArguments
+                .with(format!("path {:?} {why}.", protocol::text::head(text, 200))));
         }
-        window.read(&RunDir::new(&self.dir, id).prompt(), None)
-    }
+        Some((text, Ok(path))) if !path.as_os_str().is_empty() => {
+            let run = run.clone();
+            let ranges = tokio::task::spawn_blocking(move || {
+                Record::open(Path::new("/"), &run).map(|record| record.map(|record| record.diff_range(&path)))
+            });
+            let ranges = ranges
+                .await
+                .context("read the diff")?
+                .map_err(guard::explain)?
+                .filter(|ranges| !ranges.is_empty());
+            Some(ranges.ok_or_else(|| {
+                ErrorCode::InvalidArguments.with(format!("The task changed nothing at {text:?}."))
+            })?)
+        }
+        _ => None,
+    };
+    blocking(move || window.read(&Record::diff_path(&run), ranges)).await
 }
 
-pub fn expired(task: TaskId, what: &str) -> Error {
-    ErrorCode::Expired
-        .with(format!("The task's {what} has expired and been deleted (retention_days in config.toml)."))
-        .about(task)
+pub async fn prompt(daemon: Arc<Daemon>, call: GetPrompt, request: RequestContext) -> Result<Reply<Page>> {
+    let window = Window::new(call.offset, call.limit, request.audience)?;
+    let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
+    if let Some(live) = daemon.tasks.live.get(id) {
+        tokio::select! {
+            () = live.prompt_written() => {}
+            ended = live.verdict_by(Instant::now() + SHORT_WAIT) => if ended.is_none() {
+                return Err(ErrorCode::TaskRunning.with("The project is still being saved; there is no prompt yet.").about(id));
+            }
+        }
+    } else if db::tasks::get(daemon.tasks.db().await?, id).await?.expired {
+        return Err(expired(id, "prompt"));
+    }
+    let prompt = RunDir::new(&daemon.dir, id).prompt();
+    blocking(move || window.read(&prompt, None)).await
 }
 
 struct Window {

@@ -7,93 +7,91 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use protocol::calls::{Collect, Collected, Reply};
-use protocol::{Context, Result};
-use tokio::task::spawn_blocking;
+use protocol::{OrLog, Result, blocking};
 use tokio::time::sleep;
 
-use crate::server::Asking;
+use crate::context::{Daemon, RequestContext};
+use crate::db::history;
 use crate::settings::Settings;
-use crate::state::Daemon;
 
 /// Long enough not to compete with the request that started the daemon.
 const FIRST_SWEEP: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 const TRIM_DELAY: Duration = Duration::from_secs(5);
 
-impl Daemon {
-    /// The daemon's only timer while it is idle.
-    pub async fn keep_house(self: Arc<Self>) {
-        let sweep = async {
-            sleep(FIRST_SWEEP).await;
-            loop {
-                if let Err(error) = self.sweep().await {
-                    tracing::warn!("housekeeping: {error}");
-                }
-                sleep(SWEEP_INTERVAL).await;
-            }
-        };
-        let trim = async {
-            loop {
-                self.task_ended.notified().await;
-                sleep(TRIM_DELAY).await;
-                let _ = self.trim_content(&Settings::load(&self.dir).unwrap_or_default()).await;
-            }
-        };
-        tokio::join!(sweep, trim);
-    }
-
-    pub async fn collect(self: Arc<Self>, _: Collect, _: Asking) -> Result<Reply<Collected>> {
-        self.sweep().await.map(Reply::from)
-    }
-
-    /// Settings that cannot be read expire nothing: they may be the ones that keep everything.
-    async fn sweep(self: &Arc<Self>) -> Result<Collected> {
-        let settings = Settings::load(&self.dir)?;
-        let mut collected =
-            Collected { expired_tasks: Vec::new(), freed_bytes: self.trim_content(&settings).await? };
-        if settings.retention_days == 0 {
-            return Ok(collected);
+/// The daemon's only timer while it is idle.
+pub async fn keep_house(daemon: Arc<Daemon>) {
+    let sweeps = async {
+        sleep(FIRST_SWEEP).await;
+        loop {
+            sweep(&daemon).await.or_log("delete what has expired");
+            sleep(SWEEP_INTERVAL).await;
         }
-        let age = SignedDuration::from_hours(24 * i64::from(settings.retention_days));
-        let cutoff = Timestamp::now().checked_sub(age).unwrap_or_default();
-        let db = self.db().await?;
-        collected.expired_tasks = db.ended_before(cutoff).await?;
-        collected.expired_tasks.retain(|task| !self.claims.involves(*task));
-        db.mark_expired(&collected.expired_tasks).await?;
-
-        let mut doomed: Vec<PathBuf> =
-            collected.expired_tasks.iter().map(|task| self.dir.run(*task)).collect();
-        // A sweep that was cut short leaves runs that no row points to.
-        let runs = self.dir.runs();
-        for run in spawn_blocking(move || older_than(&runs, cutoff)).await.context("list old tasks")? {
-            if !db.keeps_files_of(&run.file_name().unwrap_or_default().to_string_lossy()).await? {
-                doomed.push(run);
-            }
+    };
+    let trim = async {
+        loop {
+            daemon.tasks.task_ended.notified().await;
+            sleep(TRIM_DELAY).await;
+            trim_content(&daemon, &load_settings(&daemon).await.unwrap_or_default())
+                .await
+                .or_log("trim the cache");
         }
-        let mut aging = vec![self.dir.ledgers(), self.dir.content_caches()];
-        if self.live().is_empty() {
-            aging.extend(std::env::home_dir().map(|home| runner::tool_caches(&home)));
-        }
-        let delete = move || {
-            doomed
-                .into_iter()
-                .chain(aging.iter().flat_map(|dir| older_than(dir, cutoff)))
-                .map(|path| delete(&path))
-                .sum::<u64>()
-        };
-        collected.freed_bytes += spawn_blocking(delete).await.context("delete expired files")?;
-        tracing::info!(tasks = collected.expired_tasks.len(), bytes = collected.freed_bytes, "expired");
-        Ok(collected)
-    }
+    };
+    tokio::join!(sweeps, trim);
+}
 
-    /// A running task has pinned its content, so trimming cannot harm it.
-    async fn trim_content(&self, settings: &Settings) -> Result<u64> {
-        let (caches, max_bytes) = (self.dir.content_caches(), u64::from(settings.content_cache_mib) << 20);
-        spawn_blocking(move || changes::trim_caches(&caches, max_bytes))
-            .await
-            .context("trim the cache")?
-            .map_err(guard::explain)
+pub async fn collect(daemon: Arc<Daemon>, _: Collect, _: RequestContext) -> Result<Reply<Collected>> {
+    sweep(&daemon).await.map(Reply::from)
+}
+
+/// Settings that cannot be read expire nothing: they may be the ones that keep everything.
+async fn sweep(daemon: &Daemon) -> Result<Collected> {
+    let settings = load_settings(daemon).await?;
+    let mut collected =
+        Collected { expired_tasks: Vec::new(), freed_bytes: trim_content(daemon, &settings).await? };
+    if settings.retention_days == 0 {
+        return Ok(collected);
     }
+    let age = SignedDuration::from_hours(24 * i64::from(settings.retention_days));
+    let cutoff = Timestamp::now().checked_sub(age).unwrap_or_default();
+    let db = daemon.tasks.db().await?;
+    collected.expired_tasks = history::ended_before(db, cutoff).await?;
+    collected.expired_tasks.retain(|task| !daemon.tasks.scheduler.involves(*task));
+    history::mark_expired(db, &collected.expired_tasks).await?;
+
+    let mut doomed: Vec<PathBuf> = collected.expired_tasks.iter().map(|task| daemon.dir.run(*task)).collect();
+    // A sweep that was cut short leaves runs that no row points to.
+    let runs = daemon.dir.runs();
+    for run in blocking(move || Ok(older_than(&runs, cutoff))).await? {
+        if !history::keeps_files_of(db, &run.file_name().unwrap_or_default().to_string_lossy()).await? {
+            doomed.push(run);
+        }
+    }
+    let mut aging = vec![daemon.dir.ledgers(), daemon.dir.content_caches()];
+    if daemon.tasks.live.ids().is_empty() {
+        aging.extend(std::env::home_dir().map(|home| task::tool_caches(&home)));
+    }
+    let delete = move || {
+        doomed
+            .into_iter()
+            .chain(aging.iter().flat_map(|dir| older_than(dir, cutoff)))
+            .map(|path| delete(&path))
+            .sum::<u64>()
+    };
+    collected.freed_bytes += blocking(move || Ok(delete())).await?;
+    tracing::info!(tasks = collected.expired_tasks.len(), bytes = collected.freed_bytes, "expired");
+    Ok(collected)
+}
+
+/// A running task has pinned its content, so trimming cannot harm it.
+async fn trim_content(daemon: &Daemon, settings: &Settings) -> Result<u64> {
+    let (caches, max_bytes) = (daemon.dir.content_caches(), u64::from(settings.content_cache_mib) << 20);
+    blocking(move || changes::trim_caches(&caches, max_bytes).map_err(guard::explain)).await
+}
+
+async fn load_settings(daemon: &Daemon) -> Result<Settings> {
+    let dir = daemon.dir.clone();
+    blocking(move || Settings::load(&dir)).await
 }
 
 fn older_than(dir: &Path, cutoff: Timestamp) -> Vec<PathBuf> {
@@ -112,7 +110,7 @@ fn older_than(dir: &Path, cutoff: Timestamp) -> Vec<PathBuf> {
 /// Returns the bytes freed. Symlinks are not followed.
 fn delete(path: &Path) -> u64 {
     let bytes = size(path);
-    if fs::remove_dir_all(path).or_else(|_| fs::remove_file(path)).is_ok() { bytes } else { 0 }
+    protocol::remove_all(path).or_log(format_args!("delete {}", path.display())).map_or(0, |()| bytes)
 }
 
 fn size(path: &Path) -> u64 {

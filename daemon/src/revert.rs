@@ -7,66 +7,63 @@ use changes::{Direction, Record};
 use guard::{Guard, explain, relative_path};
 use protocol::calls::{Caller, Reply, Revert, Reverted};
 use protocol::{Context, ErrorCode, Result};
-use runner::RunDir;
+use task::RunDir;
 
-use crate::claims::Holder;
-use crate::db::Reversion;
-use crate::permission;
-use crate::server::Asking;
-use crate::state::Daemon;
+use crate::context::{Daemon, RequestContext};
+use crate::db::tasks::Reversion;
+use crate::scheduler::{Occupancy, Purpose};
 use crate::workspace::Workspace;
+use crate::{db, lookup, permission};
 
-impl Daemon {
-    pub async fn revert(self: Arc<Self>, call: Revert, asking: Asking) -> Result<Reply<Reverted>> {
-        let paths = named_paths(call.paths)?;
-        let task = self.find_captured(&call.task_id, "saved content").await?;
-        let id = task.identity.id;
-        let workspace = Workspace::reopen(&task.identity.root).await?;
-        self.capture_late_in(&workspace).await?;
-        let _claim = self.claims.take(workspace, Holder::Revert(id))?;
+pub async fn revert(daemon: Arc<Daemon>, call: Revert, request: RequestContext) -> Result<Reply<Reverted>> {
+    let paths = named_paths(call.paths)?;
+    let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
+    let task = lookup::find_captured(&daemon.tasks, id, "saved content").await?;
+    let workspace = Workspace::reopen(&task.identity.root).await?;
+    lookup::capture_late_in(&daemon.tasks, &workspace).await?;
+    let _claim =
+        daemon.tasks.scheduler.claim(Occupancy { task: id, purpose: Purpose::Reverting, workspace })?;
 
-        let db = self.db().await?;
-        let direction = if call.reapply == Some(true) { Direction::Reapply } else { Direction::Undo };
-        let follow_ups =
-            if direction == Direction::Undo { db.standing_follow_ups(id).await? } else { Vec::new() };
-        if !follow_ups.is_empty() {
-            let message = format!(
-                "Its follow-ups build on it. Revert them first, in this order: {}.",
-                follow_ups.join(", ")
-            );
-            return Err(ErrorCode::FollowUpsStand.with(message).about(id));
-        }
-
-        let (run, dry_run, whole) =
-            (RunDir::new(&self.dir, id), call.dry_run == Some(true), paths.is_empty());
-        let request = changes::Revert { paths, direction, dry_run };
-        let rewrite = move || rewrite(&task.identity.root, &run, request, &asking.caller);
-        let Some(done) = tokio::task::spawn_blocking(rewrite).await.context("revert")?? else {
-            return Ok(Reverted { dry_run, ..Reverted::default() }.into());
-        };
-        if !dry_run {
-            let reversion = match direction {
-                Direction::Undo
-                    if done.wholly_undone && (done.skipped.is_empty() || !done.restored.is_empty()) =>
-                {
-                    Reversion::Wholly
-                }
-                _ if done.restored.is_empty() => task.reversion,
-                Direction::Reapply if whole && done.conflicts.is_empty() => Reversion::No,
-                _ => Reversion::Partly,
-            };
-            db.set_reversion(id, reversion).await?;
-            tracing::info!(task = %id, ?direction, restored = done.restored.len(), conflicts = done.conflicts.len(), "reverted");
-        }
-        let shown = |paths: Vec<PathBuf>| paths.iter().map(|path| runner::shown(path)).collect();
-        Ok(Reverted {
-            restored: shown(done.restored),
-            conflicts: shown(done.conflicts),
-            skipped: shown(done.skipped),
-            dry_run,
-        }
-        .into())
+    let db = daemon.tasks.db().await?;
+    let direction = if call.reapply == Some(true) { Direction::Reapply } else { Direction::Undo };
+    let follow_ups =
+        if direction == Direction::Undo { db::tasks::standing_follow_ups(db, id).await? } else { Vec::new() };
+    if !follow_ups.is_empty() {
+        let message = format!(
+            "Its follow-ups build on it. Revert them first, in this order: {}.",
+            follow_ups.join(", ")
+        );
+        return Err(ErrorCode::FollowUpsStand.with(message).about(id));
     }
+
+    let (run, dry_run, whole) = (RunDir::new(&daemon.dir, id), call.dry_run == Some(true), paths.is_empty());
+    let revert = changes::Revert { paths, direction, dry_run };
+    let rewrite = move || rewrite(&task.identity.root, &run, revert, &request.caller);
+    let Some(done) = tokio::task::spawn_blocking(rewrite).await.context("revert")?? else {
+        return Ok(Reverted { dry_run, ..Reverted::default() }.into());
+    };
+    if !dry_run {
+        let reversion = match direction {
+            Direction::Undo
+                if done.wholly_undone && (done.skipped.is_empty() || !done.restored.is_empty()) =>
+            {
+                Reversion::Wholly
+            }
+            _ if done.restored.is_empty() => task.reversion,
+            Direction::Reapply if whole && done.conflicts.is_empty() => Reversion::No,
+            _ => Reversion::Partly,
+        };
+        db::tasks::set_reversion(db, id, reversion).await?;
+        tracing::info!(task = %id, ?direction, restored = done.restored.len(), conflicts = done.conflicts.len(), "reverted");
+    }
+    let shown = |paths: Vec<PathBuf>| paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+    Ok(Reverted {
+        restored: shown(done.restored),
+        conflicts: shown(done.conflicts),
+        skipped: shown(done.skipped),
+        dry_run,
+    }
+    .into())
 }
 
 /// An empty list or the root must not quietly stand for everything, the doubtful files included.

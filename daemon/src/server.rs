@@ -1,4 +1,4 @@
-//! HTTP on the Unix socket: who may connect, and which method answers each call.
+//! HTTP on the Unix socket: who may connect, and which function answers each call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,104 +8,104 @@ use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
-use protocol::calls::{Audience, Call, Caller, Ping, Reply, Request};
+use protocol::calls::{Audience, Call, Ping, Reply, Request};
 use protocol::{Context, ErrorCode, Result};
 use tokio::net::{UnixListener, UnixStream, unix::SocketAddr};
 use tokio::time::Instant;
 
 use crate::brevity::{MAX_JSON_BYTES, shorten};
-use crate::state::Daemon;
+use crate::context::{Daemon, RequestContext};
+use crate::handover::Handover;
+use crate::{admission, overview, pages, results, retention, revert};
 
 /// Above what the shim reads in one line, so that a long argument gets its own error.
 const MAX_REQUEST_BYTES: usize = 40 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(86_400);
 
-/// Who asks, and how long they will wait.
-pub struct Asking {
-    pub audience: Audience,
-    pub caller: Caller,
-    pub deadline: Instant,
-}
-
-pub async fn serve(daemon: Arc<Daemon>, listener: UnixListener) -> std::io::Result<()> {
-    let routes = Routes(Router::new())
-        .change(Daemon::implement)
-        .change(Daemon::continue_task)
-        .change(Daemon::revert)
-        .change(Daemon::collect)
-        .query(Daemon::cancel)
-        .query(Daemon::result)
-        .query(Daemon::watch)
-        .query(Daemon::diff)
-        .query(Daemon::prompt)
-        .query(Daemon::status)
-        .query(Daemon::list)
-        .query(Daemon::spend)
-        .query(Daemon::inspect)
+pub async fn serve(
+    daemon: Arc<Daemon>,
+    handover: Arc<Handover>,
+    listener: UnixListener,
+) -> std::io::Result<()> {
+    let routes = Routes { router: Router::new(), handover }
+        .change(admission::implement)
+        .change(admission::continue_task)
+        .change(revert::revert)
+        .change(retention::collect)
+        .query(results::cancel)
+        .query(results::result)
+        .query(results::watch)
+        .query(pages::diff)
+        .query(pages::prompt)
+        .query(overview::status)
+        .query(overview::list)
+        .query(overview::spend)
+        .query(overview::inspect)
         .query(async |daemon: Arc<Daemon>, _: Ping, _| Ok(daemon.info().into()));
-    axum::serve(
-        SameUser(listener),
-        routes.0.layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)).with_state(daemon),
-    )
-    .await
+    let router = routes.router.layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)).with_state(daemon);
+    axum::serve(SameUser(listener), router).await
 }
 
-struct Routes(Router<Arc<Daemon>>);
+struct Routes {
+    router: Router<Arc<Daemon>>,
+    handover: Arc<Handover>,
+}
 
 impl Routes {
     /// A call that is dropped when its client hangs up.
     fn query<C: Call, F>(
-        self,
-        method: impl Fn(Arc<Daemon>, C, Asking) -> F + Copy + Send + Sync + 'static,
+        mut self,
+        method: impl Fn(Arc<Daemon>, C, RequestContext) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<Reply<C::Reply>>> + Send + 'static,
     {
-        let handler = async move |State(daemon): State<Arc<Daemon>>, headers: HeaderMap, body: Bytes| {
-            daemon.hand_over_if_outdated(&headers).await;
+        let handover = Arc::clone(&self.handover);
+        let handler = move |State(daemon): State<Arc<Daemon>>, headers: HeaderMap, body: Bytes| async move {
+            // Calls that only read a task are the frequent ones, and any release can answer them.
+            handover.hand_over_if_outdated(&headers, C::NEEDS_CALLER || C::NAME == Ping::NAME).await;
             let answer = async {
-                let Request { call, audience, wait_ms, caller } = serde_json::from_slice::<Request<C>>(&body)
-                    .map_err(|error| {
-                        ErrorCode::InvalidArguments.with(format!(
-                            "The daemon cannot read the request: {:?} error.",
-                            error.classify()
-                        ))
-                    })?;
-                drop(body);
-                let deadline = Instant::now() + Duration::from_millis(wait_ms).min(MAX_WAIT);
-                encode(
-                    method(daemon, call, Asking { audience, caller: caller.unwrap_or_default(), deadline })
-                        .await?,
-                    audience,
-                )
+                let (call, request) = decode::<C>(body)?;
+                let audience = request.audience;
+                encode(method(daemon, call, request).await?, audience)
             };
             match answer.await {
                 Ok(body) => (StatusCode::OK, body),
                 Err(error) => {
                     tracing::info!(call = C::NAME, code = protocol::wire_name(&error.code), "refused");
-                    (StatusCode::BAD_REQUEST, serde_json::to_vec(&error).unwrap_or_default())
+                    (StatusCode::BAD_REQUEST, serde_json::json!(error).to_string().into_bytes())
                 }
             }
         };
-        Self(self.0.route(
-            &format!("/v1/{}", C::NAME),
-            post(move |daemon, headers, body| async move { handler(daemon, headers, body).await }),
-        ))
+        self.router = self.router.route(&format!("/v1/{}", C::NAME), post(handler));
+        self
     }
 
     /// A call that runs to its end whatever becomes of its client.
-    fn change<C: Call<Reply: 'static>, F>(self, method: fn(Arc<Daemon>, C, Asking) -> F) -> Self
+    fn change<C: Call<Reply: 'static>, F>(self, method: fn(Arc<Daemon>, C, RequestContext) -> F) -> Self
     where
         F: Future<Output = Result<Reply<C::Reply>>> + Send + 'static,
     {
-        self.query(move |daemon: Arc<Daemon>, call: C, asking| async move {
-            let change = async move {
-                let _in_flight = daemon.in_flight.read().await;
-                method(Arc::clone(&daemon), call, asking).await
-            };
-            tokio::spawn(change).await.context(format!("answer {}", C::NAME))?
+        let handover = Arc::clone(&self.handover);
+        self.query(move |daemon, call: C, request| {
+            let handover = Arc::clone(&handover);
+            let change = tokio::spawn(async move {
+                let _delay = handover.delay().await;
+                method(daemon, call, request).await
+            });
+            async move { change.await.context(format!("answer {}", C::NAME))? }
         })
     }
+}
+
+fn decode<C: Call>(body: Bytes) -> Result<(C, RequestContext)> {
+    // The parser's own message could quote the caller's environment.
+    let Request { call, audience, wait_ms, caller } = serde_json::from_slice(&body).map_err(|error| {
+        ErrorCode::InvalidArguments
+            .with(format!("The daemon cannot read the request: {:?} error.", error.classify()))
+    })?;
+    let deadline = Instant::now() + Duration::from_millis(wait_ms).min(MAX_WAIT);
+    Ok((call, RequestContext { audience, caller: caller.unwrap_or_default(), deadline }))
 }
 
 fn encode<T: serde::Serialize>(reply: Reply<T>, audience: Audience) -> Result<Vec<u8>> {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use gateway::{PRICES_DATED, Price, Rates};
 use protocol::text::read_text;
 use protocol::{ConfigDir, ErrorCode, Result};
-use runner::Allowances;
-use runner::gateway::{PRICES_DATED, Price, Rates};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
+use task::Allowances;
 use url::{Host, Url};
 
 #[derive(Debug, Deserialize)]

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use protocol::calls::{DaemonInfo, Ping};
-use protocol::{ConfigDir, Connection, Context, ErrorCode, Result};
+use protocol::{ConfigDir, Connection, Context, ErrorCode, OrLog, Result};
 
-use crate::Mode;
+use crate::context::Mode;
 
 /// How long a holder may go without answering before it is taken to have lost its socket.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -38,7 +38,8 @@ pub async fn become_the_daemon(dir: &ConfigDir, mode: Mode) -> Result<Option<Fil
         }
         tokio::time::sleep(POLL).await;
     }
-    lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).ok();
+    // A full disk must not keep the daemon from starting; the pid only serves to stop it.
+    lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).or_log("record the daemon's pid");
     Ok(Some(lock))
 }
 
@@ -81,7 +82,7 @@ fn holder(dir: &ConfigDir) -> Option<i32> {
 
 fn terminate_holder(dir: &ConfigDir) {
     if let Some(pid) = holder(dir) {
-        let _ = kill(Pid::from_raw(pid), Signal::SIGTERM);
+        kill(Pid::from_raw(pid), Signal::SIGTERM).or_log("stop the daemon");
     }
 }
 

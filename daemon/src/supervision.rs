@@ -1,81 +1,117 @@
 //! Starts, follows, adopts and recovers runners. Nothing here polls, and nothing reruns a task.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use protocol::{Error, Result};
-use runner::journal::{Ending, Finish, State};
-use runner::link::{Link, live_tasks, spawn_runner};
-use runner::{Job, Order, RunDir, Work};
+use protocol::{ConfigDir, Context, ErrorCode, OrLog, Result, TaskId, blocking};
+use task::journal::{Reader, read_state};
+use task::link::{Command, Link, News, live_tasks};
+use task::verdict::{self, Verdict};
+use task::{Identity, Job, Order, RunDir, Stage, State, Work};
+use tokio::sync::{Notify, OnceCell};
 
-use crate::claims::{Claim, Holder};
-use crate::db::Db;
-use crate::state::{Daemon, SHORT_WAIT};
-use crate::tasks::{Identity, LiveTask};
+use crate::db::{self, Db};
+use crate::live::{LiveTask, LiveTasks};
+use crate::scheduler::{Claim, Occupancy, Purpose, Scheduler};
+use crate::spawn::spawn_runner;
 use crate::workspace::Workspace;
 
 const MAX_COMMIT_PAUSE: Duration = Duration::from_secs(30);
 
 /// What to do if the runner goes without leaving a result.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum OnDeath {
     CaptureNow,
     /// Its project is not touched until someone asks about it.
     CaptureOnRequest,
 }
 
-impl Daemon {
+/// Owns the database and the running tasks.
+pub struct Supervisor {
+    pub dir: ConfigDir,
+    pub live: LiveTasks,
+    pub scheduler: Scheduler,
+    pub task_ended: Notify,
+    program: PathBuf,
+    db: OnceCell<Db>,
+}
+
+impl Supervisor {
+    pub fn new(dir: ConfigDir, program: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            dir,
+            live: LiveTasks::default(),
+            scheduler: Scheduler::default(),
+            task_ended: Notify::new(),
+            program,
+            db: OnceCell::new(),
+        })
+    }
+
+    /// The database, opened and its running tasks adopted. After a failure each request tries again.
+    pub async fn db(self: &Arc<Self>) -> Result<&Db> {
+        let open = || async {
+            let db = Db::open(&self.dir).await.inspect_err(|error| tracing::error!("{error}"))?;
+            self.adopt_all(&db).await?;
+            Ok(db)
+        };
+        self.db.get_or_try_init(open).await
+    }
+
     pub fn register(&self, identity: Identity) -> Arc<LiveTask> {
-        let id = identity.id;
-        let task = Arc::new(LiveTask::new(identity, RunDir::new(&self.dir, id)));
-        self.live().insert(id, Arc::clone(&task));
-        task
+        let run = RunDir::new(&self.dir, identity.id);
+        self.live.add(identity, run)
     }
 
     /// Starts the runner of a task that is in the database.
     pub async fn start(self: &Arc<Self>, task: Arc<LiveTask>, claim: Claim, job: Job) {
         match self.spawn(&task, Work::Run(Box::new(job))).await {
-            Ok(link) => {
-                drop(tokio::spawn(Arc::clone(self).follow(task, claim, Some(link), OnDeath::CaptureNow)))
+            Ok(mut link) => {
+                link.send(&Command::Start).await;
+                tokio::spawn(Arc::clone(self).follow(task, claim, Some(link), OnDeath::CaptureNow));
             }
-            Err(error) => drop(tokio::spawn(Arc::clone(self).conclude(
-                task,
-                claim,
-                runner::never_started(Ending::Failed(error)),
-            ))),
+            Err(error) => {
+                tokio::spawn(Arc::clone(self).conclude(task, claim, verdict::never_started(error)));
+            }
         }
     }
 
-    /// Takes up the tasks that the last daemon left running, whatever has become of them since.
-    pub async fn adopt_all(self: &Arc<Self>, db: &Db) -> Result<()> {
-        let with_socket = live_tasks(&self.dir);
-        let mut uncaptured = db.uncaptured().await?;
-        let unexplained: Vec<_> =
-            with_socket.iter().filter(|id| !uncaptured.iter().any(|(task, _)| task.id == **id)).collect();
-        for &id in unexplained {
-            // A runner outlives even a database that the user has moved aside, and still holds its project.
-            let state = State::read(&RunDir::new(&self.dir, id));
-            let is_unrecorded =
-                db.task(id).await.is_err_and(|error| error.code == protocol::ErrorCode::TaskNotFound);
-            match state.workspace_root.filter(|_| is_unrecorded && state.finish.is_none()) {
-                Some(root) => uncaptured
-                    .push((Identity { id, parent: None, root, created_at: Timestamp::now() }, false)),
-                None => self.remove_socket(id),
-            }
+    /// Has the changes of an ended task captured. `None` if its project is busy.
+    pub fn capture_late(self: &Arc<Self>, identity: &Identity) -> Option<Arc<LiveTask>> {
+        if let Some(under_way) = self.live.get(identity.id) {
+            return Some(under_way);
         }
-        uncaptured.retain(|(task, ended)| !ended || with_socket.contains(&task.id));
+        let claim = self.scheduler.claim(writer(identity)).ok()?;
+        let task = self.register(identity.clone());
+        let (supervisor, followed) = (Arc::clone(self), Arc::clone(&task));
+        tokio::spawn(async move {
+            let link = supervisor.spawn(&followed, Work::RecoverLate).await.ok();
+            supervisor.follow(followed, claim, link, OnDeath::CaptureOnRequest).await;
+        });
+        Some(task)
+    }
+
+    /// Takes up the tasks that the last daemon left running, whatever has become of them since.
+    async fn adopt_all(self: &Arc<Self>, db: &Db) -> Result<()> {
         let mut adopted = Vec::new();
-        for (identity, _) in uncaptured {
-            let (link, run) =
-                (Link::connect(&self.dir, identity.id).await.ok(), RunDir::new(&self.dir, identity.id));
+        for identity in self.left_running(db).await? {
+            let link = Link::connect(&self.dir, identity.id).await.ok();
             tracing::info!(task = %identity.id, alive = link.is_some(), "adopting");
-            let state = State::read(&run);
-            reap_if_child(state.runner);
+            let run = RunDir::new(&self.dir, identity.id);
+            let journal = run.clone();
+            let state = blocking(move || Ok(read_state(&journal))).await?;
+            reap_if_child(state.runner_pid);
             if link.is_none() {
-                let (finish, at) = last_word(run, state).await;
-                if db.finish(identity.id, &finish, at).await.is_ok() {
-                    self.remove_socket(identity.id);
+                let ended_at = state.ended_at.unwrap_or_else(Timestamp::now);
+                let verdict = clean_up_and_judge(run, state).await;
+                if db::tasks::finish(db, identity.id, &verdict, ended_at)
+                    .await
+                    .or_log("record a result")
+                    .is_some()
+                {
+                    self.remove_socket(identity.id).await;
                     continue;
                 }
             }
@@ -83,48 +119,50 @@ impl Daemon {
         }
         // No await from here on: a caller that gave up halfway would have these adopted twice.
         for (identity, link) in adopted {
-            let claim = self.claims.resume(Workspace::recorded(&identity.root), Holder::Task(identity.id));
+            let claim = self.scheduler.restore(writer(&identity));
             let on_death = if link.is_some() { OnDeath::CaptureNow } else { OnDeath::CaptureOnRequest };
             let task = self.register(identity);
-            task.catch_up(b"");
             tokio::spawn(Arc::clone(self).follow(task, claim, link, on_death));
         }
         Ok(())
     }
 
-    /// Has the changes of an ended task captured. None if its project is busy.
-    pub fn capture_late(self: &Arc<Self>, identity: &Identity) -> Option<Arc<LiveTask>> {
-        if let Some(under_way) = self.live_task(identity.id) {
-            return Some(under_way);
-        }
-        let claim = self.claims.take(Workspace::recorded(&identity.root), Holder::Task(identity.id)).ok()?;
-        let task = self.register(identity.clone());
-        let (daemon, followed) = (Arc::clone(self), Arc::clone(&task));
-        tokio::spawn(async move {
-            let link = daemon.spawn(&followed, Work::RecoverLate).await.ok();
-            daemon.follow(followed, claim, link, OnDeath::CaptureOnRequest).await;
-        });
-        Some(task)
-    }
-
-    /// Captures for every task that died unseen in or around the workspace.
-    pub async fn capture_late_in(self: &Arc<Self>, workspace: &Workspace) -> Result<()> {
-        for (identity, ended) in self.db().await?.uncaptured().await? {
-            if ended
-                && Workspace::recorded(&identity.root).overlaps(workspace)
-                && let Some(task) = self.capture_late(&identity)
-            {
-                task.ended_by(tokio::time::Instant::now() + SHORT_WAIT).await;
+    /// The tasks that have no result in the database, or whose capture was under way.
+    async fn left_running(&self, db: &Db) -> Result<Vec<Identity>> {
+        let dir = self.dir.clone();
+        let mut with_socket = blocking(move || Ok(live_tasks(&dir))).await?;
+        let mut found = Vec::new();
+        for task in db::tasks::uncaptured(db).await? {
+            if !task.has_ended || with_socket.contains(&task.identity.id) {
+                with_socket.retain(|id| *id != task.identity.id);
+                found.push(task.identity);
             }
         }
-        Ok(())
+        for id in with_socket {
+            // A runner outlives even a database that the user has moved aside, and still holds its project.
+            let is_unrecorded =
+                db::tasks::get(db, id).await.is_err_and(|error| error.code == ErrorCode::TaskNotFound);
+            let run = RunDir::new(&self.dir, id);
+            let state = blocking(move || Ok(read_state(&run))).await?;
+            match &state.workspace_root {
+                Some(root) if is_unrecorded && !state.has_ended() => {
+                    found.push(Identity {
+                        id,
+                        parent: None,
+                        root: root.clone(),
+                        created_at: Timestamp::now(),
+                    });
+                }
+                _ => self.remove_socket(id).await,
+            }
+        }
+        Ok(found)
     }
 
     async fn spawn(&self, task: &LiveTask, work: Work) -> Result<Link> {
         let order = Order { task_id: task.identity.id, config_dir: self.dir.clone(), work };
-        let link = spawn_runner(self.program.path(), &order).await;
-        link.map_err(|error| Error::while_trying("start the task's runner", &error))
-            .inspect_err(|error| tracing::error!("{error}"))
+        let link = spawn_runner(&self.program, order).await.context("start the task's runner");
+        link.inspect_err(|error| tracing::error!("{error}"))
     }
 
     async fn follow(
@@ -134,28 +172,37 @@ impl Daemon {
         link: Option<Link>,
         on_death: OnDeath,
     ) {
-        listen(&task, link).await;
-        if task.news.borrow().reader.state.finish.is_none() && matches!(on_death, OnDeath::CaptureNow) {
+        let mut reader = Reader::new(&task.run);
+        listen(&task, &mut reader, link).await;
+        if on_death == OnDeath::CaptureNow && !task.with_state(State::has_ended) {
             tracing::warn!(task = %task.identity.id, "the runner died");
-            listen(&task, self.spawn(&task, Work::Recover).await.ok()).await;
+            listen(&task, &mut reader, self.spawn(&task, Work::Recover).await.ok()).await;
         }
-        let state = task.news.borrow().reader.state.clone();
-        let finish = match state.finish {
-            Some(finish) => finish,
-            None => last_word(task.run.clone(), state).await.0,
+        let verdict = if task.with_state(State::has_ended) {
+            task.with_state(verdict::judge)
+        } else {
+            clean_up_and_judge(task.run.clone(), task.with_state(State::clone)).await
         };
-        self.conclude(task, claim, finish).await;
+        self.conclude(task, claim, verdict).await;
     }
 
     /// Commits the result, then wakes the waiters. If the database refuses, they are answered from
     /// memory until it accepts; the journal keeps the result for a later daemon.
-    async fn conclude(self: Arc<Self>, task: Arc<LiveTask>, claim: Claim, finish: Finish) {
-        let (id, finish, at) = (task.identity.id, Arc::new(finish), Timestamp::now());
-        let commit = || async { self.opened_db()?.finish(id, &finish, at).await };
+    async fn conclude(self: Arc<Self>, task: Arc<LiveTask>, claim: Claim, verdict: Verdict) {
+        let id = task.identity.id;
+        let ended_at = Timestamp::now();
+        let verdict = Arc::new(verdict);
+        let commit = || async {
+            let db = self
+                .db
+                .get()
+                .ok_or_else(|| ErrorCode::DatabaseUnavailable.with("The database is not open yet."))?;
+            db::tasks::finish(db, id, &verdict, ended_at).await
+        };
         let mut committed = commit().await;
         drop(claim);
-        task.finish.send_replace(Some(Arc::clone(&finish)));
-        tracing::info!(task = %id, status = protocol::wire_name(&finish.outcome.status), "ended");
+        task.end(Arc::clone(&verdict));
+        tracing::info!(task = %id, status = protocol::wire_name(&verdict.outcome.status), "ended");
         let mut pause = Duration::from_millis(100);
         while let Err(error) = committed {
             tracing::error!(task = %id, "{error}");
@@ -163,52 +210,78 @@ impl Daemon {
             pause = MAX_COMMIT_PAUSE.min(pause * 2);
             committed = commit().await;
         }
-        self.live().remove(&id);
-        self.remove_socket(id);
+        // The socket goes first: once the task is no longer live, a late capture may bind a new one.
+        self.remove_socket(id).await;
+        self.live.remove(id);
         self.task_ended.notify_one();
     }
 
-    fn remove_socket(&self, task: protocol::TaskId) {
-        let _ = std::fs::remove_file(self.dir.live().join(task.to_string()));
+    async fn remove_socket(&self, task: TaskId) {
+        let socket = self.dir.live().join(task.to_string());
+        blocking(move || protocol::remove_all(&socket).context("remove it"))
+            .await
+            .or_log("remove a runner's socket");
     }
 }
 
-/// Reads the journal each time the runner rings, until it hangs up.
-async fn listen(task: &LiveTask, link: Option<Link>) {
-    if let Some(mut link) = link {
-        let (mut cancelled, mut told) = (task.cancelled.subscribe(), false);
-        loop {
-            tokio::select! {
-                line = link.next() => match line {
-                    Some(line) => task.catch_up(&line),
-                    None => break,
-                },
-                true = async { cancelled.wait_for(|cancelled| *cancelled).await.is_ok() }, if !told => {
-                    told = true;
-                    link.cancel().await;
+fn writer(identity: &Identity) -> Occupancy {
+    Occupancy { task: identity.id, purpose: Purpose::Writing, workspace: Workspace::recorded(&identity.root) }
+}
+
+/// Reads the journal each time the runner says that it has grown, until the runner hangs up.
+async fn listen(task: &LiveTask, reader: &mut Reader, link: Option<Link>) {
+    catch_up(task, reader).await;
+    let Some(mut link) = link else { return };
+    let mut has_sent_cancel = false;
+    loop {
+        // The daemon that started this runner may have died before it could tell it to start.
+        if task
+            .with_state(|state| state.stage == Stage::Queued && Command::Start.is_understood_by(state.format))
+        {
+            link.send(&Command::Start).await;
+        }
+        tokio::select! {
+            news = link.next() => {
+                catch_up(task, reader).await;
+                match news {
+                    Some(News::JournalGrew) => {}
+                    Some(News::Unwritten(line)) => task.add_lines(vec![*line]),
+                    None => return,
                 }
+            }
+            () = task.cancelled(), if !has_sent_cancel => {
+                has_sent_cancel = true;
+                link.send(&Command::Cancel).await;
             }
         }
     }
-    task.catch_up(b"");
 }
 
-/// The result of a runner that is gone, and when it ended. Whatever it left running is killed.
-async fn last_word(run: RunDir, state: State) -> (Finish, Timestamp) {
-    let at = state.finished_at.unwrap_or_else(Timestamp::now);
-    let finish = state.finish.clone().unwrap_or_else(|| runner::uncaptured(&state));
-    let _ = tokio::task::spawn_blocking(move || {
-        state.end_processes(&run);
+async fn catch_up(task: &LiveTask, reader: &mut Reader) {
+    let mut ahead = reader.clone();
+    let read = blocking(move || Ok((ahead.read_new(), ahead))).await;
+    if let Some((lines, ahead)) = read.or_log("read a journal") {
+        *reader = ahead;
+        task.add_lines(lines);
+    }
+}
+
+/// The verdict on a task whose runner is gone. Whatever it left running is killed.
+async fn clean_up_and_judge(run: RunDir, state: State) -> Verdict {
+    let verdict = verdict::judge(&state);
+    let cleaned = blocking(move || {
+        state.processes.end_members(run.task_id());
         run.remove_leftovers();
-    })
-    .await;
-    (finish, at)
+        Ok(())
+    });
+    cleaned.await.or_log("clean up after a runner");
+    verdict
 }
 
 /// After a handover the old daemon's runners are still this process's children.
 fn reap_if_child(runner: Option<u32>) {
     if let Some(pid) = runner {
-        let _ = std::thread::Builder::new()
-            .spawn(move || nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(pid.cast_signed()), None));
+        let reap = move || nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(pid.cast_signed()), None);
+        std::thread::Builder::new().spawn(reap).or_log("wait for an adopted runner");
     }
 }

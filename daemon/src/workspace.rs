@@ -100,7 +100,7 @@ impl Workspace {
         let mut ours = [config_dir.path().to_owned()]
             .into_iter()
             .chain(protocol::user_temp_dir())
-            .chain(home.map(runner::tool_caches));
+            .chain(home.map(task::tool_caches));
         if self.root == Path::new("/") || home.is_some_and(holds) {
             Err(invalid(&self.root, "is the home directory or above it; name the project's own directory"))
         } else if let Some(dir) =

@@ -81,6 +81,10 @@ impl Plan {
             openings: BTreeSet::new(),
             lockfiles: lockfiles(survey, scope),
         };
+        if scope.is_empty() {
+            plan.locks.insert(PathBuf::new());
+            return Ok(plan);
+        }
         if locks == Locks::Hold {
             plan.lock_siblings(survey);
         }
@@ -216,7 +220,7 @@ impl Plan {
         let (credentials, locks, openings) = (set(&self.credentials), set(&self.locks), set(&self.openings));
         move |entry| {
             let path = entry.path.as_os_str().as_encoded_bytes();
-            if credentials.contains(path) || names::is_git(entry.path) {
+            if self.scope.is_empty() || credentials.contains(path) || names::is_git(entry.path) {
                 false
             } else if locks.contains(path) {
                 entry.size <= LAPSE_COVER_BYTES

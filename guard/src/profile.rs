@@ -51,11 +51,13 @@ impl Plan {
         kind_now: &dyn Fn(&Path) -> Option<Kind>,
     ) -> Result<Entries> {
         let mountable = |path: &&PathBuf| kind_now(path).is_some_and(|kind| kind != Kind::Symlink);
-        let mut entries = Entries::from([(".".to_owned(), Access::Write)]);
+        let root = if self.scope.is_empty() { Access::Read } else { Access::Write };
+        let mut entries = Entries::from([(".".to_owned(), root)]);
         let mut set =
             |path: &Path, access| names::literal(path).map(|text| entries.insert(text.to_owned(), access));
 
-        let mut protected: Vec<&PathBuf> = self.locks.iter().filter(mountable).collect();
+        let mut protected: Vec<&PathBuf> =
+            self.locks.iter().filter(|lock| !lock.as_os_str().is_empty()).filter(mountable).collect();
         for lock in &protected {
             set(lock, Access::Read);
         }

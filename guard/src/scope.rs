@@ -15,6 +15,13 @@ const MAX_PATHS: usize = 32;
 pub struct Scope(Vec<PathBuf>);
 
 impl Scope {
+    /// The scope of a task that only reads. The whole project is locked.
+    pub const EMPTY: Self = Self(Vec::new());
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Checks what the text alone can tell.
     pub fn parse(paths: &[impl AsRef<str>]) -> Result<Self> {
         if !(1..=MAX_PATHS).contains(&paths.len()) {

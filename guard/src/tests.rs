@@ -86,6 +86,20 @@ fn access(entries: &Entries, path: &Path) -> Access {
     path.ancestors().find_map(|part| entries.get(part.to_str().unwrap()).copied()).unwrap_or(entries["."])
 }
 
+#[test]
+fn an_empty_scope_leaves_nothing_writable_and_saves_nothing() {
+    let files = ["src/a", "src/.env", "target/a"].map(|path| (PathBuf::from(path), Kind::File, 1));
+    let survey = survey_of(files.into(), 0, &Scope::EMPTY);
+    let plan = Plan::new(&survey, &Scope::EMPTY, Locks::Hold).unwrap();
+    let entries =
+        plan.entries(Occupant::Subagent, &|_| false, &|path| survey.tree.get(path).map(|entry| entry.kind));
+    assert_eq!(
+        entries.unwrap(),
+        Entries::from([(".".into(), Access::Read), ("src/.env".into(), Access::Deny)])
+    );
+    assert!(!survey.tree.entries().any(plan.saves()));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 

@@ -103,3 +103,20 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
         self.map_err(|error| Error::while_trying(action, &error))
     }
 }
+
+/// For a failure that must not stop the work, and must not pass unseen either.
+pub trait OrLog<T> {
+    /// Logs "cannot ACTION: CAUSE", and returns `None`.
+    fn or_log(self, action: impl Display) -> Option<T>;
+}
+
+impl<T, E: Display> OrLog<T> for Result<T, E> {
+    fn or_log(self, action: impl Display) -> Option<T> {
+        self.inspect_err(|error| tracing::warn!("cannot {action}: {error}")).ok()
+    }
+}
+
+/// Runs `work` on a thread where it may block, which the async thread must never do.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("finish work on another thread")?
+}

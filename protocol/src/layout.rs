@@ -145,6 +145,18 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Removes a file or a whole directory, without following a symlink. A missing path is no error.
+pub fn remove_all(path: &Path) -> io::Result<()> {
+    let removed = match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        _ => fs::remove_file(path),
+    };
+    match removed {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
 /// A directory with a short path, outside the config directory, that only this user can enter.
 pub fn user_temp_dir() -> io::Result<PathBuf> {
     let uid = nix::unistd::geteuid().as_raw();

@@ -7,12 +7,14 @@ mod error;
 mod layout;
 pub mod platform;
 mod task;
+mod task_id;
 pub mod text;
 
 pub use client::{Client, Connection};
-pub use error::{Context, Error, ErrorCode, Result};
-pub use layout::{CONFIG_DIR_VAR, ConfigDir, create_private_dir, sibling_cli, user_temp_dir};
+pub use error::{Context, Error, ErrorCode, OrLog, Result, blocking};
+pub use layout::{CONFIG_DIR_VAR, ConfigDir, create_private_dir, remove_all, sibling_cli, user_temp_dir};
 pub use task::*;
+pub use task_id::TaskId;
 
 /// The release of this build. A daemon hands over to a client of a later one.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

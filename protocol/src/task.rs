@@ -3,41 +3,11 @@
 use std::fmt::{self, Display};
 use std::ops::AddAssign;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use crate::Error;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct TaskId(Uuid);
-
-impl TaskId {
-    pub fn random() -> Self {
-        Self(Uuid::new_v4())
-    }
-
-    /// The prefix that the CLI prints.
-    pub fn short(self) -> String {
-        format!("{:08x}", self.0.as_fields().0)
-    }
-}
-
-impl Display for TaskId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl FromStr for TaskId {
-    type Err = uuid::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self)
-    }
-}
+use crate::{Error, TaskId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -163,11 +133,9 @@ pub struct Outcome {
     pub cost_usd: Option<f64>,
 }
 
-impl Outcome {
-    /// Drops the noise that sums of floats gather, which a planner would pay to read.
-    pub fn round_cost(&mut self) {
-        self.cost_usd = self.cost_usd.map(|cost| (cost * 1e8).round() / 1e8);
-    }
+/// Drops the noise that sums of floats gather, which a planner would pay to read.
+pub fn round_usd(cost: f64) -> f64 {
+    (cost * 1e8).round() / 1e8
 }
 
 /// The reply of every call that answers with one task.

@@ -8,22 +8,10 @@ use protocol::{Change, ChangedFile, Result};
 
 use guard::explain;
 use guard::{Attribution, Guard, is_credential};
+use task::Evidence;
 
 /// A larger new byproduct is listed but not kept, and so cannot be reverted by name.
 const MAX_KEPT_BYPRODUCT_BYTES: u64 = 1 << 20;
-
-#[derive(Debug, Default)]
-pub struct Evidence {
-    pub changed_files: Vec<ChangedFile>,
-    /// False if at most a lockfile changed, as merely running the check can cause.
-    pub did_work: bool,
-    pub out_of_scope: Vec<String>,
-    pub changed_by_others: Vec<String>,
-    pub byproducts: Vec<String>,
-    pub uncertain: Vec<String>,
-    /// Directories that the task made unreadable, and that may hide changes.
-    pub unreadable: Vec<String>,
-}
 
 /// A change made after `trusted_until` may be the user's.
 pub fn capture(guard: &Guard, baseline: &Baseline, trusted_until: Option<Timestamp>) -> Result<Evidence> {
@@ -55,7 +43,9 @@ pub fn capture(guard: &Guard, baseline: &Baseline, trusted_until: Option<Timesta
             list.push(shown(path));
         }
         if *after == Some(Kind::UnreadableDir) && attribution != Attribution::ByOthers {
-            evidence.unreadable.push(shown(path));
+            evidence
+                .doubts
+                .push(format!("{} has become unreadable, so changes inside it are not listed.", shown(path)));
         }
         let handling = match handling {
             Some(Handling::Own | Handling::Doubtful) if secret => Some(Handling::Secret),
@@ -82,6 +72,6 @@ pub fn capture(guard: &Guard, baseline: &Baseline, trusted_until: Option<Timesta
     Ok(evidence)
 }
 
-pub fn shown(path: &Path) -> String {
+fn shown(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }

@@ -4,16 +4,16 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::{Parent, Spec};
 use guard::is_credential;
 use protocol::text::read_text;
+use task::{Parent, Spec};
 
 const MAX_AGENTS_BYTES: u64 = 32 << 10;
 
 const REVERTED: &str =
     "Some or all of your earlier changes have since been reverted. Read the files again before you edit.";
 
-/// Opens a conversation.
+/// Opens a conversation. This reads the project, and so blocks.
 pub fn opening(spec: &Spec, parent: Option<&Parent>) -> String {
     let mut prompt = String::new();
     let project = format!(
@@ -54,9 +54,9 @@ pub fn repair(exit_code: Option<i32>, output: &str) -> String {
 }
 
 fn terms(prompt: &mut String, spec: &Spec) {
-    let paths: Vec<String> = spec.allowed_paths.paths().map(|path| format!("- {}", path.display())).collect();
+    let paths: Vec<String> = spec.kind.scope().paths().map(|path| format!("- {}", path.display())).collect();
     section(prompt, "Allowed paths", Some(&paths.join("\n")));
-    let check = spec.test_command.as_ref().map(|argv| {
+    let check = spec.kind.test_command().map(|argv| {
         format!("This argv is run in the root after you finish, and must exit 0: {}", serde_json::json!(argv))
     });
     section(prompt, "Check", check.as_deref());
@@ -77,7 +77,7 @@ fn section(prompt: &mut String, title: &str, text: Option<&str>) {
 /// ordinary file of the project, since we read with the user's rights and not the sandbox's.
 fn agents_files(spec: &Spec) -> Vec<(String, String)> {
     let root = &spec.workspace_root;
-    let dirs: BTreeSet<&Path> = spec.allowed_paths.paths().flat_map(Path::ancestors).collect();
+    let dirs: BTreeSet<&Path> = spec.kind.scope().paths().flat_map(Path::ancestors).collect();
     let mut budget = MAX_AGENTS_BYTES;
     let mut read = |name: std::path::PathBuf| {
         let real = root.join(&name).canonicalize().ok()?;

@@ -1,15 +1,16 @@
 //! The signal that a task must stop early. The first cause given is the one reported.
 
+use task::Ending;
 use tokio::sync::watch;
-
-use crate::journal::Ending;
 
 #[derive(Default)]
 pub struct Stop(watch::Sender<Option<Ending>>);
 
 impl Stop {
     pub fn request(&self, cause: Ending) {
-        self.0.send_modify(|first| *first = first.take().or(Some(cause)));
+        if self.cause().is_none() {
+            self.0.send_replace(Some(cause));
+        }
     }
 
     pub fn cause(&self) -> Option<Ending> {
@@ -17,7 +18,8 @@ impl Stop {
     }
 
     pub async fn requested(&self) -> Ending {
-        let _ = self.0.subscribe().wait_for(Option::is_some).await;
-        self.cause().unwrap_or(Ending::Interrupted)
+        let mut changes = self.0.subscribe();
+        let cause = changes.wait_for(Option::is_some).await;
+        cause.ok().and_then(|cause| cause.clone()).unwrap_or(Ending::Interrupted)
     }
 }

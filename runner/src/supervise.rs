@@ -1,18 +1,22 @@
 //! Runs one child of the task at a time, and leaves nothing of it alive.
 
-use std::io;
+use std::convert::Infallible;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::FusedFuture;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use protocol::TaskId;
+use protocol::{Context, OrLog, Result, TaskId, blocking};
+use task::Ending;
+use task::journal::{Entry, Journal};
+use task::process::{ProcessId, ProcessTree};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::journal::{Ending, Entry, Journal};
-use crate::process::ProcessTree;
 use crate::stop::Stop;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -32,53 +36,62 @@ pub enum Exit {
 pub struct Supervisor {
     pub journal: Arc<Journal>,
     pub stop: Arc<Stop>,
-    processes: Mutex<ProcessTree>,
+    processes: Arc<Mutex<ProcessTree>>,
 }
 
 impl Supervisor {
     pub fn new(task: TaskId, journal: Arc<Journal>, stop: Arc<Stop>) -> Self {
-        Self { journal, stop, processes: Mutex::new(ProcessTree::new(task)) }
+        Self { journal, stop, processes: Arc::new(Mutex::new(ProcessTree::new(task))) }
     }
 
     /// Shows that the runner lives, and keeps the journal's list of processes fresh. Never returns.
-    pub async fn beat(&self) -> std::convert::Infallible {
-        tokio::select! {
-            ending = self.stop.requested() => if ending == Ending::Cancelled {
+    pub async fn beat(&self) -> Infallible {
+        let report_cancel = async {
+            if self.stop.requested().await == Ending::Cancelled {
                 self.journal.append(Entry::Cancelling);
-            },
-            never = self.beat_only() => return never,
-        }
-        self.beat_only().await
+            }
+        };
+        let beat = async {
+            loop {
+                tokio::time::sleep(HEARTBEAT).await;
+                self.live_processes().await;
+                self.journal.append(Entry::Heartbeat);
+            }
+        };
+        tokio::join!(report_cancel, beat).1
     }
 
-    async fn beat_only(&self) -> std::convert::Infallible {
-        loop {
-            tokio::time::sleep(HEARTBEAT).await;
-            self.look_for_processes();
-            self.journal.append(Entry::Heartbeat);
-        }
+    /// Looks for the task's processes, and records any new ones.
+    pub async fn live_processes(&self) -> Vec<ProcessId> {
+        let journal = Arc::clone(&self.journal);
+        self.with_processes(move |processes| {
+            if processes.refresh() {
+                journal.append(Entry::Processes(processes.members()));
+            }
+            processes.members()
+        })
+        .await
     }
 
-    pub fn look_for_processes(&self) {
-        let mut processes = self.processes();
-        if processes.refresh() {
-            self.journal.append(Entry::Processes(processes.members()));
-        }
-    }
-
-    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        let child = command.spawn()?;
-        let mut processes = self.processes();
-        processes.adopt(child.id().ok_or(io::ErrorKind::NotFound)?);
-        processes.refresh();
-        self.journal.append(Entry::Processes(processes.members()));
-        Ok(child)
+    pub async fn spawn(&self, mut command: Command, what: &'static str) -> Result<Child> {
+        let (journal, processes) = (Arc::clone(&self.journal), Arc::clone(&self.processes));
+        blocking(move || {
+            let child = command.spawn().context(format_args!("start {what}"))?;
+            let mut processes = processes.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(pid) = child.id() {
+                processes.adopt(pid);
+            }
+            processes.refresh();
+            journal.append(Entry::Processes(processes.members()));
+            Ok(child)
+        })
+        .await
     }
 
     /// Drives `output` until the child exits, the deadline passes or the task is stopped; then ends
     /// the whole tree and lets `output` read what is left.
     pub async fn wait(&self, mut child: Child, deadline: Instant, output: impl Future<Output = ()>) -> Exit {
-        let mut output = std::pin::pin!(futures_util::FutureExt::fuse(output));
+        let mut output = std::pin::pin!(output.fuse());
         let exit = loop {
             tokio::select! {
                 biased;
@@ -90,39 +103,47 @@ impl Supervisor {
         };
         if let Some(pid) = child.id() {
             // Parent links are lost once Codex exits, so look first.
-            self.look_for_processes();
-            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGINT);
-            let _ = timeout(GRACE, child.wait()).await;
+            self.live_processes().await;
+            kill(Pid::from_raw(pid.cast_signed()), Signal::SIGINT).or_log("interrupt the child");
+            timeout(GRACE, child.wait()).await.or_log("wait for the interrupted child");
         }
-        self.end_processes();
-        if !futures_util::future::FusedFuture::is_terminated(&*output) {
-            let _ = timeout(DRAIN, output).await;
+        self.end_processes().await;
+        if !output.is_terminated() {
+            timeout(DRAIN, output).await.or_log("read the end of the child's output");
         }
         exit
     }
 
-    pub fn end_processes(&self) {
-        let survivors = self.processes().end();
-        if !survivors.is_empty() {
-            self.journal.note(survivors_note(&survivors));
-        }
+    pub async fn end_processes(&self) {
+        note_survivors(&self.journal, &self.with_processes(ProcessTree::end).await);
     }
 
-    fn processes(&self) -> MutexGuard<'_, ProcessTree> {
-        self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Reading the process table blocks, so `work` runs on another thread.
+    async fn with_processes<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut ProcessTree) -> T + Send + 'static,
+    ) -> T {
+        let processes = Arc::clone(&self.processes);
+        let result =
+            blocking(move || Ok(work(&mut processes.lock().unwrap_or_else(PoisonError::into_inner))));
+        result.await.or_log("look at the task's processes").unwrap_or_default()
     }
 }
 
-pub fn survivors_note(pids: &[i32]) -> String {
-    format!("Processes {pids:?} could not be killed, and may still change files.")
+pub fn note_survivors(journal: &Journal, pids: &[i32]) {
+    if !pids.is_empty() {
+        journal.note(format!("Processes {pids:?} could not be killed, and may still change files."));
+    }
 }
 
 /// Reads to the end, keeping the last `keep` bytes and not many more.
-pub async fn read_tail(mut source: impl tokio::io::AsyncRead + Unpin, tail: &mut Vec<u8>, keep: usize) {
+pub async fn read_tail(mut source: impl AsyncRead + Unpin, tail: &mut Vec<u8>, keep: usize) {
     loop {
-        tail.drain(..if tail.len() > keep + keep / 2 { tail.len() - keep } else { 0 });
+        if tail.len() > keep + keep / 2 {
+            tail.drain(..tail.len() - keep);
+        }
         tail.reserve(4096);
-        if !tokio::io::AsyncReadExt::read_buf(&mut source, tail).await.is_ok_and(|bytes| bytes > 0) {
+        if source.read_buf(tail).await.or_log("read a child's output").is_none_or(|bytes| bytes == 0) {
             return;
         }
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use codex::PREFLIGHT_PROFILE;
 use harness::{Mcp, World, eventually, files, tools};
-use runner::codex::PREFLIGHT_PROFILE;
 use serde_json::json;
 
 use crate::peers::finished_turn;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use gateway::{ApiKey, Budget, Charge, Gateway, Ledger, Price, Provider, Report};
 use harness::{KEY, PATIENCE};
 use protocol::ConfigDir;
-use runner::gateway::{ApiKey, Budget, Charge, Gateway, Ledger, Price, Provider, Report};
 use scripted::{Model, Step};
 use serde_json::{Value, json};
 use sse_core::{SseDecoder, SseEvent};
@@ -106,9 +106,13 @@ pub fn serve(upstream: &str, config: &Path) {
         }
     });
     runtime().block_on(async {
-        let gateway =
+        let (gateway, mut edges) =
             Gateway::start(client(upstream, KEY), budget, ledger, PATIENCE, observer).await.unwrap();
-        gateway.open();
+        tokio::spawn(async move {
+            while let Some((_, passage)) = edges.next().await {
+                passage.allow();
+            }
+        });
         println!("{}\n{}", gateway.url(), gateway.token());
         tokio::task::spawn_blocking(|| std::io::stdin().read_to_end(&mut Vec::new())).await.unwrap().unwrap();
         gateway.close().await;

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use codex::environment::{Environment, sandbox_vars};
+use codex::{Codex, TOKEN_VAR};
 use harness::{KEY, World, files, said};
 use protocol::ConfigDir;
 use protocol::calls::Caller;
-use runner::codex::{Codex, TOKEN_VAR};
-use runner::environment::{Environment, sandbox_vars};
 use serde_json::{Value, json};
 
 use crate::inputs::{AddedFile, TREE, generate_project};

@@ -78,7 +78,7 @@ impl Project {
             (difference, handling)
         });
         baseline.capture(differences.collect()).unwrap();
-        baseline.release().unwrap();
+        changes::release(&self.record_dir()).unwrap();
         Record::open(&self.root, &self.record_dir()).unwrap().unwrap()
     }
 

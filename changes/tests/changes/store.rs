@@ -83,7 +83,8 @@ fn settle(project: &Project) {
     while newest.elapsed().unwrap_or_default() < Duration::from_millis(50) {
         std::thread::sleep(Duration::from_millis(10));
     }
-    project.save().release().unwrap();
+    project.save();
+    changes::release(&project.record_dir()).unwrap();
 }
 
 #[test]

@@ -20,72 +20,64 @@ macro_rules! select_summaries {
     };
 }
 
-impl Db {
-    /// Newest first.
-    pub async fn latest(&self, root: Option<&Path>, limit: u32) -> Result<Vec<TaskSummary>> {
-        let query = match root {
-            Some(root) => select_summaries!("WHERE workspace_root = ? ORDER BY seq DESC LIMIT ?")
-                .bind(root.to_string_lossy()),
-            None => select_summaries!("ORDER BY seq DESC LIMIT ?"),
-        };
-        query.bind(limit).try_map(summary).fetch_all(&self.reader).await.or_explain(self)
-    }
+/// Newest first.
+pub async fn latest(db: &Db, root: Option<&Path>, limit: u32) -> Result<Vec<TaskSummary>> {
+    let query = match root {
+        Some(root) => select_summaries!("WHERE workspace_root = ? ORDER BY seq DESC LIMIT ?")
+            .bind(root.to_string_lossy()),
+        None => select_summaries!("ORDER BY seq DESC LIMIT ?"),
+    };
+    query.bind(limit).try_map(summary).fetch_all(&db.reader).await.or_explain(db)
+}
 
-    pub async fn unfinished(&self) -> Result<Vec<TaskSummary>> {
-        let query = select_summaries!(
-            "INDEXED BY tasks_uncaptured WHERE captured = 0 AND expired = 0 AND finished_at IS NULL ORDER BY seq DESC"
-        );
-        query.try_map(summary).fetch_all(&self.reader).await.or_explain(self)
-    }
+pub async fn unfinished(db: &Db) -> Result<Vec<TaskSummary>> {
+    let query = select_summaries!(
+        "INDEXED BY tasks_uncaptured WHERE captured = 0 AND expired = 0 AND finished_at IS NULL ORDER BY seq DESC"
+    );
+    query.try_map(summary).fetch_all(&db.reader).await.or_explain(db)
+}
 
-    /// Running tasks are counted, but their spending is not here yet.
-    pub async fn spend_since(&self, day: &str) -> Result<Vec<Spend>> {
-        let query = sqlx::query(
-            "SELECT substr(created_at, 1, 10) AS day, workspace_root, model, count(*), total(input_tokens),
-                    total(cached_input_tokens), total(output_tokens), total(cost_usd)
-             FROM tasks WHERE created_at >= ? GROUP BY day, workspace_root, model ORDER BY day DESC, workspace_root, model",
-        );
-        let rows = query.bind(day).try_map(|row: SqliteRow| {
-            let tokens = |column: usize| row.try_get::<f64, _>(column).map(|total| total as u64);
-            Ok(Spend {
-                day: row.try_get(0)?,
-                workspace_root: row.try_get::<&str, _>(1)?.into(),
-                model: row.try_get(2)?,
-                tasks: row.try_get(3)?,
-                usage: Usage {
-                    input_tokens: tokens(4)?,
-                    cached_input_tokens: tokens(5)?,
-                    output_tokens: tokens(6)?,
-                },
-                cost_usd: row.try_get(7)?,
-            })
-        });
-        rows.fetch_all(&self.reader).await.or_explain(self)
-    }
+/// Running tasks are counted, but their spending is not here yet.
+pub async fn spend_since(db: &Db, day: &str) -> Result<Vec<Spend>> {
+    let query = sqlx::query(
+        "SELECT substr(created_at, 1, 10) AS day, workspace_root, model, count(*), total(input_tokens),
+                total(cached_input_tokens), total(output_tokens), total(cost_usd)
+         FROM tasks WHERE created_at >= ? GROUP BY day, workspace_root, model ORDER BY day DESC, workspace_root, model",
+    );
+    let rows = query.bind(day).try_map(|row: SqliteRow| {
+        let tokens = |column: usize| row.try_get::<f64, _>(column).map(|total| total as u64);
+        Ok(Spend {
+            day: row.try_get(0)?,
+            workspace_root: row.try_get::<&str, _>(1)?.into(),
+            model: row.try_get(2)?,
+            tasks: row.try_get(3)?,
+            usage: Usage {
+                input_tokens: tokens(4)?,
+                cached_input_tokens: tokens(5)?,
+                output_tokens: tokens(6)?,
+            },
+            cost_usd: row.try_get(7)?,
+        })
+    });
+    rows.fetch_all(&db.reader).await.or_explain(db)
+}
 
-    /// The tasks that ended before `cutoff` and still have their files.
-    pub async fn ended_before(&self, cutoff: Timestamp) -> Result<Vec<TaskId>> {
-        let query = sqlx::query("SELECT task_id FROM tasks WHERE expired = 0 AND finished_at < ?")
-            .bind(stored_time(cutoff));
-        query.try_map(|row: SqliteRow| parsed(row.try_get(0)?)).fetch_all(&self.reader).await.or_explain(self)
-    }
+/// The tasks that ended before `cutoff` and still have their files.
+pub async fn ended_before(db: &Db, cutoff: Timestamp) -> Result<Vec<TaskId>> {
+    let query = sqlx::query("SELECT task_id FROM tasks WHERE expired = 0 AND finished_at < ?")
+        .bind(stored_time(cutoff));
+    query.try_map(|row: SqliteRow| parsed(row.try_get(0)?)).fetch_all(&db.reader).await.or_explain(db)
+}
 
-    pub async fn mark_expired(&self, tasks: &[TaskId]) -> Result<()> {
-        let update =
-            sqlx::query("UPDATE tasks SET expired = 1 WHERE task_id IN (SELECT value FROM json_each(?))");
-        update
-            .bind(serde_json::json!(tasks).to_string())
-            .execute(&self.writer)
-            .await
-            .map(drop)
-            .or_explain(self)
-    }
+pub async fn mark_expired(db: &Db, tasks: &[TaskId]) -> Result<()> {
+    let update =
+        sqlx::query("UPDATE tasks SET expired = 1 WHERE task_id IN (SELECT value FROM json_each(?))");
+    update.bind(serde_json::json!(tasks).to_string()).execute(&db.writer).await.map(drop).or_explain(db)
+}
 
-    pub async fn keeps_files_of(&self, task: &str) -> Result<bool> {
-        let query =
-            sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM tasks WHERE task_id = ? AND expired = 0)");
-        query.bind(task).fetch_one(&self.reader).await.or_explain(self)
-    }
+pub async fn keeps_files_of(db: &Db, task: &str) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM tasks WHERE task_id = ? AND expired = 0)");
+    query.bind(task).fetch_one(&db.reader).await.or_explain(db)
 }
 
 fn summary(row: SqliteRow) -> sqlx::Result<TaskSummary> {

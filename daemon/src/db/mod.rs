@@ -1,7 +1,7 @@
 //! `state.db`: opening it safely, and saying what is wrong when that fails.
 
-mod history;
-mod tasks;
+pub mod history;
+pub mod tasks;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,8 +11,6 @@ use protocol::{ConfigDir, Error, ErrorCode, Result};
 use sqlx::SqlitePool;
 use sqlx::migrate::MigrateError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-
-pub use tasks::{NewTask, Reversion, StoredTask};
 
 /// How long a write waits for another program's lock.
 const BUSY_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,9 +27,12 @@ impl Db {
     pub async fn open(dir: &ConfigDir) -> Result<Self> {
         let path = dir.database();
         // SQLite would take a truncated file for a new database.
-        if path.metadata().is_ok_and(|file| file.len() == 0)
-            && dir.runs().read_dir().is_ok_and(|mut runs| runs.next().is_some())
-        {
+        let checked = dir.clone();
+        let is_truncated = move || {
+            let is_empty = checked.database().metadata().is_ok_and(|file| file.len() == 0);
+            Ok(is_empty && checked.runs().read_dir().is_ok_and(|mut runs| runs.next().is_some()))
+        };
+        if protocol::blocking(is_truncated).await? {
             return Err(unavailable(&path, "it is empty although tasks have run", DAMAGED_FIX));
         }
         let options = SqliteConnectOptions::new()

@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use protocol::{ErrorCode, Outcome, Result, TaskId, wire_name};
-use runner::Spec;
-use runner::journal::Finish;
 use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
+use task::verdict::Verdict;
+use task::{Identity, Spec};
 
 use super::{Db, OrExplain, named, parsed, stored_time};
-use crate::tasks::Identity;
 
 /// The shortest part of an id that is looked up.
 const MIN_REFERENCE: usize = 4;
@@ -40,173 +39,170 @@ pub struct StoredTask {
     pub expired: bool,
 }
 
-impl Db {
-    pub async fn insert(
-        &self,
-        NewTask { identity, request_id, fingerprint, spec }: NewTask<'_>,
-    ) -> Result<()> {
-        let insert = async {
-            let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-            sqlx::query(
-                "INSERT INTO tasks (task_id, parent_task_id, workspace_root, request_id, fingerprint, model, created_at, task)
-                 VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            )
+pub async fn insert(db: &Db, NewTask { identity, request_id, fingerprint, spec }: NewTask<'_>) -> Result<()> {
+    let insert = async {
+        let mut transaction = db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        sqlx::query(
+            "INSERT INTO tasks (task_id, parent_task_id, workspace_root, request_id, fingerprint, model, created_at, task)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        )
+        .bind(identity.id.to_string())
+        .bind(identity.parent.map(|parent| parent.to_string()))
+        .bind(identity.root.to_string_lossy())
+        .bind(request_id)
+        .bind(fingerprint)
+        .bind(&spec.model)
+        .bind(stored_time(identity.created_at))
+        .bind(spec.feedback.as_ref().unwrap_or(&spec.task))
+        .execute(&mut *transaction)
+        .await?;
+        sqlx::query("INSERT INTO task_details (task_id, spec) VALUES (?, ?)")
             .bind(identity.id.to_string())
-            .bind(identity.parent.map(|parent| parent.to_string()))
-            .bind(identity.root.to_string_lossy())
-            .bind(request_id)
-            .bind(fingerprint)
-            .bind(&spec.model)
-            .bind(stored_time(identity.created_at))
-            .bind(spec.feedback.as_ref().unwrap_or(&spec.task))
+            .bind(json(spec)?)
             .execute(&mut *transaction)
             .await?;
-            sqlx::query("INSERT INTO task_details (task_id, spec) VALUES (?, ?)")
-                .bind(identity.id.to_string())
-                .bind(json(spec)?)
-                .execute(&mut *transaction)
-                .await?;
-            transaction.commit().await
-        };
-        insert.await.or_explain(self)
-    }
+        transaction.commit().await
+    };
+    insert.await.or_explain(db)
+}
 
-    pub async fn finish(
-        &self,
-        task: TaskId,
-        Finish { outcome, captured, .. }: &Finish,
-        at: Timestamp,
-    ) -> Result<()> {
-        let tokens = |pick: fn(protocol::Usage) -> u64| {
-            outcome.usage.map(|usage| i64::try_from(pick(usage)).unwrap_or(i64::MAX))
-        };
-        let finish = async {
-            let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-            sqlx::query(
-                "UPDATE tasks SET status = ?, finished_at = coalesce(finished_at, ?), files_changed = ?, input_tokens = ?,
-                                  cached_input_tokens = ?, output_tokens = ?, cost_usd = ?, captured = ?
-                 WHERE task_id = ?",
-            )
-            .bind(wire_name(&outcome.status))
-            .bind(stored_time(at))
-            .bind(captured.then_some(outcome.changed_files.len() as i64))
-            .bind(tokens(|usage| usage.input_tokens))
-            .bind(tokens(|usage| usage.cached_input_tokens))
-            .bind(tokens(|usage| usage.output_tokens))
-            .bind(outcome.cost_usd)
-            .bind(captured)
+pub async fn finish(
+    db: &Db,
+    task: TaskId,
+    Verdict { outcome, captured }: &Verdict,
+    at: Timestamp,
+) -> Result<()> {
+    let tokens = |pick: fn(protocol::Usage) -> u64| {
+        outcome.usage.map(|usage| i64::try_from(pick(usage)).unwrap_or(i64::MAX))
+    };
+    let finish = async {
+        let mut transaction = db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        sqlx::query(
+            "UPDATE tasks SET status = ?, finished_at = coalesce(finished_at, ?), files_changed = ?, input_tokens = ?,
+                              cached_input_tokens = ?, output_tokens = ?, cost_usd = ?, captured = ?
+             WHERE task_id = ?",
+        )
+        .bind(wire_name(&outcome.status))
+        .bind(stored_time(at))
+        .bind(captured.then_some(outcome.changed_files.len() as i64))
+        .bind(tokens(|usage| usage.input_tokens))
+        .bind(tokens(|usage| usage.cached_input_tokens))
+        .bind(tokens(|usage| usage.output_tokens))
+        .bind(outcome.cost_usd)
+        .bind(captured)
+        .bind(task.to_string())
+        .execute(&mut *transaction)
+        .await?;
+        sqlx::query("UPDATE task_details SET outcome = ? WHERE task_id = ?")
+            .bind(json(outcome)?)
             .bind(task.to_string())
             .execute(&mut *transaction)
             .await?;
-            sqlx::query("UPDATE task_details SET outcome = ? WHERE task_id = ?")
-                .bind(json(outcome)?)
-                .bind(task.to_string())
-                .execute(&mut *transaction)
-                .await?;
-            transaction.commit().await
-        };
-        finish.await.or_explain(self)
-    }
+        transaction.commit().await
+    };
+    finish.await.or_explain(db)
+}
 
-    pub async fn set_reversion(&self, task: TaskId, reversion: Reversion) -> Result<()> {
-        let update =
-            sqlx::query("UPDATE tasks SET reverted = ? WHERE task_id = ?").bind(wire_name(&reversion));
-        update.bind(task.to_string()).execute(&self.writer).await.map(drop).or_explain(self)
-    }
+pub async fn set_reversion(db: &Db, task: TaskId, reversion: Reversion) -> Result<()> {
+    let update = sqlx::query("UPDATE tasks SET reverted = ? WHERE task_id = ?").bind(wire_name(&reversion));
+    update.bind(task.to_string()).execute(&db.writer).await.map(drop).or_explain(db)
+}
 
-    /// The one task whose id starts or ends with `reference`.
-    pub async fn complete_id(&self, reference: &str) -> Result<TaskId> {
-        let part = reference.trim().to_ascii_lowercase();
-        let ids: Vec<String> = sqlx::query_scalar(
-            "SELECT task_id FROM tasks WHERE task_id >= ?1 AND task_id < ?1 || 'g'
-             UNION SELECT task_id FROM tasks WHERE substr(task_id, -4) = substr(?1, -4) AND substr(task_id, -length(?1)) = ?1
-             LIMIT 2",
-        )
-        .bind(&part)
-        .fetch_all(&self.reader)
-        .await
-        .or_explain(self)?;
-        match &ids[..] {
-            [id] if part.len() >= MIN_REFERENCE => parsed(id).or_explain(self),
-            [] => Err(not_found(reference)),
-            _ => Err(ErrorCode::InvalidArguments
-                .with(format!("task_id {reference:?} is too short to name one task."))),
+/// The one task whose id starts or ends with `reference`.
+pub async fn complete_id(db: &Db, reference: &str) -> Result<TaskId> {
+    let part = reference.trim().to_ascii_lowercase();
+    let ids: Vec<String> = sqlx::query_scalar(
+        "SELECT task_id FROM tasks WHERE task_id >= ?1 AND task_id < ?1 || 'g'
+         UNION SELECT task_id FROM tasks WHERE substr(task_id, -4) = substr(?1, -4) AND substr(task_id, -length(?1)) = ?1
+         LIMIT 2",
+    )
+    .bind(&part)
+    .fetch_all(&db.reader)
+    .await
+    .or_explain(db)?;
+    match &ids[..] {
+        [id] if part.len() >= MIN_REFERENCE => parsed(id).or_explain(db),
+        [] => Err(not_found(reference)),
+        _ => {
+            Err(ErrorCode::InvalidArguments
+                .with(format!("task_id {reference:?} is too short to name one task.")))
         }
     }
+}
 
-    pub async fn task(&self, task: TaskId) -> Result<StoredTask> {
-        let row = sqlx::query(
-            "SELECT task_id, parent_task_id, workspace_root, created_at, captured, reverted, expired, outcome
-             FROM tasks JOIN task_details USING (task_id) WHERE task_id = ?",
-        );
-        let stored = row.bind(task.to_string()).try_map(|row: SqliteRow| {
-            let outcome = row.try_get::<Option<&str>, _>("outcome")?.map(serde_json::from_str).transpose();
-            Ok(StoredTask {
-                identity: identity(&row)?,
-                outcome: outcome.map_err(sqlx::Error::decode)?.unwrap_or_default(),
-                captured: row.try_get("captured")?,
-                reversion: named(row.try_get("reverted")?)?,
-                expired: row.try_get("expired")?,
-            })
-        });
-        stored
-            .fetch_optional(&self.reader)
-            .await
-            .or_explain(self)?
-            .ok_or_else(|| not_found(&task.to_string()))
-    }
+pub async fn get(db: &Db, task: TaskId) -> Result<StoredTask> {
+    let row = sqlx::query(
+        "SELECT task_id, parent_task_id, workspace_root, created_at, captured, reverted, expired, outcome
+         FROM tasks JOIN task_details USING (task_id) WHERE task_id = ?",
+    );
+    let stored = row.bind(task.to_string()).try_map(|row: SqliteRow| {
+        let outcome = row.try_get::<Option<&str>, _>("outcome")?.map(serde_json::from_str).transpose();
+        Ok(StoredTask {
+            identity: identity(&row)?,
+            outcome: outcome.map_err(sqlx::Error::decode)?.unwrap_or_default(),
+            captured: row.try_get("captured")?,
+            reversion: named(row.try_get("reverted")?)?,
+            expired: row.try_get("expired")?,
+        })
+    });
+    stored.fetch_optional(&db.reader).await.or_explain(db)?.ok_or_else(|| not_found(&task.to_string()))
+}
 
-    pub async fn has_diff(&self, task: TaskId) -> Result<bool> {
-        let query = sqlx::query_scalar(
-            "SELECT EXISTS (SELECT 1 FROM tasks WHERE task_id = ? AND captured AND NOT expired)",
-        );
-        query.bind(task.to_string()).fetch_one(&self.reader).await.or_explain(self)
-    }
+pub async fn has_diff(db: &Db, task: TaskId) -> Result<bool> {
+    let query = sqlx::query_scalar(
+        "SELECT EXISTS (SELECT 1 FROM tasks WHERE task_id = ? AND captured AND NOT expired)",
+    );
+    query.bind(task.to_string()).fetch_one(&db.reader).await.or_explain(db)
+}
 
-    pub async fn spec(&self, task: TaskId) -> Result<Spec> {
-        let query = sqlx::query("SELECT spec FROM task_details WHERE task_id = ?").bind(task.to_string());
-        let spec = query
-            .try_map(|row: SqliteRow| serde_json::from_str(row.try_get(0)?).map_err(sqlx::Error::decode));
-        spec.fetch_one(&self.reader).await.or_explain(self)
-    }
+pub async fn spec(db: &Db, task: TaskId) -> Result<Spec> {
+    let query = sqlx::query("SELECT spec FROM task_details WHERE task_id = ?").bind(task.to_string());
+    let spec =
+        query.try_map(|row: SqliteRow| serde_json::from_str(row.try_get(0)?).map_err(sqlx::Error::decode));
+    spec.fetch_one(&db.reader).await.or_explain(db)
+}
 
-    /// The task that has this request id, and the fingerprint of its arguments.
-    pub async fn by_request(&self, root: &Path, request_id: &str) -> Result<Option<(TaskId, String)>> {
-        sqlx::query("SELECT task_id, fingerprint FROM tasks WHERE workspace_root = ? AND request_id = ?")
-            .bind(root.to_string_lossy())
-            .bind(request_id)
-            .try_map(|row: SqliteRow| Ok((parsed(row.try_get(0)?)?, row.try_get(1)?)))
-            .fetch_optional(&self.reader)
-            .await
-            .or_explain(self)
-    }
-
-    /// The tasks whose changes are not captured, and whether each has ended.
-    pub async fn uncaptured(&self) -> Result<Vec<(Identity, bool)>> {
-        sqlx::query(
-            "SELECT task_id, parent_task_id, workspace_root, created_at, finished_at IS NOT NULL AS ended
-             FROM tasks WHERE captured = 0 AND expired = 0 ORDER BY seq",
-        )
-        .try_map(|row: SqliteRow| Ok((identity(&row)?, row.try_get("ended")?)))
-        .fetch_all(&self.reader)
+/// The task that has this request id, and the fingerprint of its arguments.
+pub async fn by_request(db: &Db, root: &Path, request_id: &str) -> Result<Option<(TaskId, String)>> {
+    sqlx::query("SELECT task_id, fingerprint FROM tasks WHERE workspace_root = ? AND request_id = ?")
+        .bind(root.to_string_lossy())
+        .bind(request_id)
+        .try_map(|row: SqliteRow| Ok((parsed(row.try_get(0)?)?, row.try_get(1)?)))
+        .fetch_optional(&db.reader)
         .await
-        .or_explain(self)
-    }
+        .or_explain(db)
+}
 
-    /// Follow-ups, at any depth, whose changes have not been undone; the latest first.
-    pub async fn standing_follow_ups(&self, task: TaskId) -> Result<Vec<String>> {
-        sqlx::query_scalar(
-            "WITH RECURSIVE follow_ups (task_id) AS (
-                 SELECT task_id FROM tasks WHERE parent_task_id = ?
-                 UNION SELECT tasks.task_id FROM tasks JOIN follow_ups ON parent_task_id = follow_ups.task_id)
-             SELECT task_id FROM follow_ups JOIN tasks USING (task_id)
-             WHERE reverted != 'wholly' AND files_changed IS NOT 0 ORDER BY seq DESC",
-        )
-        .bind(task.to_string())
-        .fetch_all(&self.reader)
-        .await
-        .or_explain(self)
-    }
+/// A task whose changes are not captured.
+pub struct Uncaptured {
+    pub identity: Identity,
+    pub has_ended: bool,
+}
+
+pub async fn uncaptured(db: &Db) -> Result<Vec<Uncaptured>> {
+    sqlx::query(
+        "SELECT task_id, parent_task_id, workspace_root, created_at, finished_at IS NOT NULL AS ended
+         FROM tasks WHERE captured = 0 AND expired = 0 ORDER BY seq",
+    )
+    .try_map(|row: SqliteRow| Ok(Uncaptured { identity: identity(&row)?, has_ended: row.try_get("ended")? }))
+    .fetch_all(&db.reader)
+    .await
+    .or_explain(db)
+}
+
+/// Follow-ups, at any depth, whose changes have not been undone; the latest first.
+pub async fn standing_follow_ups(db: &Db, task: TaskId) -> Result<Vec<String>> {
+    sqlx::query_scalar(
+        "WITH RECURSIVE follow_ups (task_id) AS (
+             SELECT task_id FROM tasks WHERE parent_task_id = ?
+             UNION SELECT tasks.task_id FROM tasks JOIN follow_ups ON parent_task_id = follow_ups.task_id)
+         SELECT task_id FROM follow_ups JOIN tasks USING (task_id)
+         WHERE reverted != 'wholly' AND files_changed IS NOT 0 ORDER BY seq DESC",
+    )
+    .bind(task.to_string())
+    .fetch_all(&db.reader)
+    .await
+    .or_explain(db)
 }
 
 fn identity(row: &SqliteRow) -> sqlx::Result<Identity> {

@@ -1,0 +1,12 @@
+//! The Codex CLI, as the subagent and as the sandbox.
+
+pub mod environment;
+mod events;
+mod home;
+mod locate;
+mod probe;
+
+pub use events::{Event, parse_event};
+pub use home::{Home, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE, TOKEN_VAR};
+pub use locate::{CODEX_PATH_VAR, Codex, MIN_VERSION};
+pub use probe::{Probe, preflight};

@@ -1,0 +1,159 @@
+//! The tasks that the daemon is following.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use protocol::calls::Progress;
+use protocol::{Activity, Status, TaskId, TaskView};
+use task::journal::Line;
+use task::verdict::{self, Verdict};
+use task::{Identity, RunDir, State};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+const KEPT_ACTIVITIES: usize = 300;
+
+#[derive(Default)]
+pub struct LiveTasks(Mutex<HashMap<TaskId, Arc<LiveTask>>>);
+
+impl LiveTasks {
+    pub fn add(&self, identity: Identity, run: RunDir) -> Arc<LiveTask> {
+        let task = Arc::new(LiveTask {
+            identity,
+            run,
+            news: watch::Sender::default(),
+            cancelled: watch::Sender::default(),
+            verdict: watch::Sender::default(),
+        });
+        self.lock().insert(task.identity.id, Arc::clone(&task));
+        task
+    }
+
+    pub fn get(&self, id: TaskId) -> Option<Arc<LiveTask>> {
+        self.lock().get(&id).cloned()
+    }
+
+    pub fn remove(&self, id: TaskId) {
+        self.lock().remove(&id);
+    }
+
+    pub fn ids(&self) -> Vec<TaskId> {
+        self.lock().keys().copied().collect()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<TaskId, Arc<LiveTask>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+struct News {
+    state: State,
+    activities: VecDeque<Activity>,
+    activity_count: u64,
+    edited: HashSet<String>,
+}
+
+impl News {
+    fn add(&mut self, line: Line) {
+        if let Some(activity) = line.entry.activity() {
+            if let Activity::Edit(path) = &activity {
+                self.edited.insert(path.clone());
+            }
+            if self.activities.len() == KEPT_ACTIVITIES {
+                self.activities.pop_front();
+            }
+            self.activities.push_back(activity);
+            self.activity_count += 1;
+        }
+        self.state.apply(line);
+    }
+}
+
+pub struct LiveTask {
+    pub identity: Identity,
+    pub run: RunDir,
+    news: watch::Sender<News>,
+    cancelled: watch::Sender<bool>,
+    /// Apart from the news, so that a wait wakes only at the end.
+    verdict: watch::Sender<Option<Arc<Verdict>>>,
+}
+
+impl LiveTask {
+    pub fn add_lines(&self, lines: Vec<Line>) {
+        self.news.send_modify(|news| lines.into_iter().for_each(|line| news.add(line)));
+    }
+
+    pub fn with_state<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        read(&self.news.borrow().state)
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.send_replace(true);
+    }
+
+    pub async fn cancelled(&self) {
+        wait_for(&self.cancelled, |cancelled| *cancelled).await;
+    }
+
+    pub async fn prompt_written(&self) {
+        wait_for(&self.news, |news| news.state.prompt_written).await;
+    }
+
+    /// Wakes those who wait for the end.
+    pub fn end(&self, verdict: Arc<Verdict>) {
+        self.verdict.send_replace(Some(verdict));
+    }
+
+    pub fn verdict(&self) -> Option<Arc<Verdict>> {
+        self.verdict.borrow().clone()
+    }
+
+    /// `None` if the task is still running at the deadline.
+    pub async fn verdict_by(&self, deadline: Instant) -> Option<Arc<Verdict>> {
+        if deadline > Instant::now() {
+            timeout_at(deadline, wait_for(&self.verdict, Option::is_some)).await.ok()?;
+        }
+        self.verdict()
+    }
+
+    /// Waits for the next journal entry or the end, unless there is activity past `seen` already.
+    pub async fn await_news(&self, seen: u64, deadline: Instant) {
+        let mut news = self.news.subscribe();
+        if news.borrow().activity_count <= seen {
+            tokio::select! {
+                _ = news.changed() => {}
+                _ = self.verdict_by(deadline) => {}
+            }
+        }
+    }
+
+    /// The task as far as it has come.
+    pub fn view(&self) -> TaskView {
+        let state = &self.news.borrow().state;
+        let seconds_since =
+            |then: Timestamp| Timestamp::now().duration_since(then).as_secs().max(0).cast_unsigned();
+        let mut view = TaskView::new(self.identity.id, self.identity.parent, verdict::so_far(state));
+        if *self.cancelled.borrow() {
+            view.outcome.status = Status::Cancelling;
+        }
+        view.elapsed_seconds = Some(seconds_since(self.identity.created_at));
+        view.heartbeat_age_seconds = state.last_alive.map(seconds_since);
+        view.last_activity = state.last_activity.as_ref().map(Activity::to_string);
+        view
+    }
+
+    pub fn progress(&self, task: TaskView, seen: u64) -> Progress {
+        let news = self.news.borrow();
+        let unseen = usize::try_from(news.activity_count.saturating_sub(seen)).unwrap_or(usize::MAX);
+        let activities =
+            news.activities.iter().skip(news.activities.len().saturating_sub(unseen)).cloned().collect();
+        Progress { task, activities, files_edited: news.edited.len(), seen: news.activity_count }
+    }
+}
+
+async fn wait_for<T>(value: &watch::Sender<T>, holds: impl FnMut(&T) -> bool) {
+    // Waiting fails only without a sender, and `value` is one.
+    value.subscribe().wait_for(holds).await.ok();
+}

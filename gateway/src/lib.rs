@@ -1,0 +1,18 @@
+//! The loopback server that stands between Codex and the provider. It alone holds the real key.
+
+mod edge;
+mod ledger;
+mod meter;
+mod price;
+mod provider;
+mod relay;
+mod report;
+mod server;
+
+pub use edge::{Edge, Edges, Passage};
+pub use ledger::Ledger;
+pub use meter::Budget;
+pub use price::{PRICES_DATED, Price, Rates};
+pub use provider::{ApiKey, Provider};
+pub use report::{Charge, Observer, Report};
+pub use server::Gateway;

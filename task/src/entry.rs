@@ -1,0 +1,95 @@
+//! The typed events of a journal.
+
+use std::path::PathBuf;
+
+use gateway::Charge;
+use jiff::Timestamp;
+use protocol::{Activity, Outcome, Verification};
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::{Capture, Ending};
+use crate::process::ProcessId;
+
+/// The format that this release writes. It also says what a live runner understands on its link.
+pub const FORMAT: u32 = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Line {
+    pub at: Timestamp,
+    pub entry: Entry,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// A runner has taken the task, and waits for the command to start.
+    Begun {
+        format: u32,
+        runner: u32,
+        /// The runner's start time, which tells it from a later process with its pid.
+        started: Option<u64>,
+        boot_id: String,
+        workspace_root: PathBuf,
+        /// Whether a task that changes no file has failed at its job.
+        #[serde(default = "always")]
+        must_change_files: bool,
+    },
+    Started,
+    Heartbeat,
+    Processes(Vec<ProcessId>),
+    PromptWritten,
+    TurnBegan,
+    Thread(String),
+    ConversationRejected,
+    Activity(Activity),
+    Summary(String),
+    /// A message for the subagent has come over the link.
+    Steered(String),
+    /// The messages so far have been put into the conversation.
+    SteeringDelivered,
+    Requested {
+        estimate_usd: f64,
+    },
+    Charged(Charge),
+    /// With the start of its command line.
+    CheckBegan(String),
+    Checked(Verification),
+    RepairRound,
+    Note(String),
+    Cancelling,
+    /// The work is over, and the changes are being captured.
+    Stopped(Ending),
+    /// Another runner has taken over, to capture.
+    Recovering {
+        runner: u32,
+    },
+    Ended {
+        ending: Ending,
+        capture: Capture,
+    },
+    /// The last entry of a format 1 journal, which holds the verdict itself.
+    Finished {
+        ending: Ending,
+        outcome: Box<Outcome>,
+        captured: bool,
+    },
+}
+
+fn always() -> bool {
+    true
+}
+
+impl Entry {
+    /// What the live view shows for it.
+    pub fn activity(&self) -> Option<Activity> {
+        let phase = match self {
+            Self::Activity(activity) => return Some(activity.clone()),
+            Self::Started => "saving the project".to_owned(),
+            Self::TurnBegan => "the model is thinking".to_owned(),
+            Self::CheckBegan(command) => format!("running the check: {command}"),
+            Self::RepairRound => "the check failed; the subagent is repairing".to_owned(),
+            _ => return None,
+        };
+        Some(Activity::Phase(phase))
+    }
+}

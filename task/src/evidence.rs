@@ -1,0 +1,53 @@
+//! How a task's work ended, and what was found in its project afterwards.
+
+use protocol::{ChangedFile, Error};
+use serde::{Deserialize, Serialize};
+
+/// Why the work stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Completed,
+    Failed(Error),
+    Cancelled,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capture {
+    Done(Box<Evidence>),
+    /// The changes could not be captured, for this reason. The next request about the task tries again.
+    Pending(String),
+}
+
+impl Capture {
+    /// For a task that ended before it could change anything.
+    pub fn nothing() -> Self {
+        Self::Done(Box::default())
+    }
+}
+
+impl From<protocol::Result<Evidence>> for Capture {
+    fn from(captured: protocol::Result<Evidence>) -> Self {
+        match captured {
+            Ok(evidence) => Self::Done(Box::new(evidence)),
+            Err(error) => Self::Pending(error.message),
+        }
+    }
+}
+
+/// What the files show. It is stored, so its fields are only ever added to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    pub changed_files: Vec<ChangedFile>,
+    /// False if at most a lockfile changed, as merely running the check can cause.
+    pub did_work: bool,
+    pub out_of_scope: Vec<String>,
+    pub changed_by_others: Vec<String>,
+    pub byproducts: Vec<String>,
+    pub uncertain: Vec<String>,
+    /// Why the lists may be wrong or incomplete, in words.
+    pub doubts: Vec<String>,
+}

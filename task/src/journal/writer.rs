@@ -1,0 +1,117 @@
+//! The runner's end of a journal. A thread does the writing, so appending never blocks.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+
+use jiff::Timestamp;
+use protocol::OrLog;
+use tokio::sync::{oneshot, watch};
+
+use super::reader::read_state;
+use crate::entry::{Entry, Line};
+use crate::run_dir::RunDir;
+use crate::state::State;
+
+enum Request {
+    Append(Box<Line>),
+    /// Answered once the earlier lines are in the file.
+    Flush(oneshot::Sender<()>),
+    /// Answered with whether the task's end is safely on disk.
+    Sync(oneshot::Sender<bool>),
+}
+
+pub struct Journal {
+    state: Mutex<State>,
+    requests: mpsc::Sender<Request>,
+    written: watch::Receiver<Vec<u8>>,
+}
+
+impl Journal {
+    /// Reads the journal so far and opens it for appending. This blocks.
+    pub fn open(run: &RunDir) -> io::Result<Self> {
+        let state = read_state(run);
+        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(run.journal())?;
+        // The last runner may have died in the middle of a line.
+        let may_be_torn = file.metadata()?.len() > 0;
+        let (announce, written) = watch::channel(Vec::new());
+        let (requests, inbox) = mpsc::channel();
+        let writer = Writer { file, may_be_torn, announce };
+        std::thread::Builder::new().name("journal".into()).spawn(move || writer.serve(inbox))?;
+        Ok(Self { state: Mutex::new(state), requests, written })
+    }
+
+    /// A full disk must not stop a task from ending, so a failed write is only logged.
+    pub fn append(&self, entry: Entry) {
+        let line = Line { at: Timestamp::now(), entry };
+        let mut state = self.state();
+        self.send(Request::Append(Box::new(line.clone())));
+        state.apply(line);
+    }
+
+    pub fn note(&self, note: impl Into<String>) {
+        self.append(Entry::Note(note.into()));
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes after each write. It holds the line that ends the task, if the disk refused that one.
+    pub fn written(&self) -> watch::Receiver<Vec<u8>> {
+        self.written.clone()
+    }
+
+    /// Waits until every entry so far is in the file.
+    pub async fn flush(&self) {
+        let (answer, flushed) = oneshot::channel();
+        self.send(Request::Flush(answer));
+        flushed.await.or_log("flush the journal");
+    }
+
+    /// Sends the file to the disk. Returns whether the task's end would now survive a power cut.
+    pub async fn sync(&self) -> bool {
+        let (answer, synced) = oneshot::channel();
+        self.send(Request::Sync(answer));
+        synced.await.or_log("sync the journal") == Some(true)
+    }
+
+    fn send(&self, request: Request) {
+        self.requests.send(request).or_log("reach the journal's thread");
+    }
+}
+
+struct Writer {
+    file: File,
+    may_be_torn: bool,
+    announce: watch::Sender<Vec<u8>>,
+}
+
+impl Writer {
+    fn serve(mut self, inbox: mpsc::Receiver<Request>) {
+        // An answer is refused only if the runner is exiting.
+        for request in inbox {
+            match request {
+                Request::Append(line) => self.append(&line),
+                Request::Flush(answer) => drop(answer.send(())),
+                Request::Sync(answer) => {
+                    let is_whole = self.announce.borrow().is_empty();
+                    answer.send(is_whole && self.file.sync_data().or_log("sync the journal").is_some()).ok();
+                }
+            }
+        }
+    }
+
+    fn append(&mut self, line: &Line) {
+        let Some(json) = serde_json::to_string(line).or_log("encode a journal entry") else { return };
+        let text = format!("{}{json}\n", if self.may_be_torn { "\n" } else { "" });
+        let is_written = self.file.write_all(text.as_bytes()).or_log("write the journal").is_some();
+        self.may_be_torn = !is_written;
+        self.announce.send_modify(|unwritten| {
+            if !is_written && matches!(line.entry, Entry::Ended { .. }) {
+                *unwritten = text.into_bytes();
+            }
+        });
+    }
+}

@@ -1,0 +1,65 @@
+//! What the daemon hands a runner, on its stdin.
+
+use std::path::PathBuf;
+
+use codex::{Codex, Probe};
+use gateway::{ApiKey, Budget};
+use protocol::calls::Caller;
+use protocol::{ConfigDir, TaskId};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::spec::Spec;
+
+/// What the user's `config.toml` opens up for one project.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Allowances {
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub env: Vec<String>,
+    pub allow_local_network: bool,
+}
+
+/// The task that a follow-up continues.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parent {
+    pub task_id: TaskId,
+    pub summary: Option<String>,
+    /// Some or all of its changes have been undone.
+    pub reverted: bool,
+}
+
+/// Everything needed to carry a task. It holds secrets, so it is never stored.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub spec: Spec,
+    pub parent: Option<Parent>,
+    pub base_url: Url,
+    pub key: ApiKey,
+    pub budget: Budget,
+    pub verify_timeout_seconds: u64,
+    pub stall_seconds: u64,
+    pub allowances: Allowances,
+    pub codex: Codex,
+    pub probe: Probe,
+    pub caller: Caller,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Run(Box<Job>),
+    /// Capture for a runner that has just died.
+    Recover,
+    /// Capture for a runner that died unseen, so that later edits may be the user's.
+    RecoverLate,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub task_id: TaskId,
+    pub config_dir: ConfigDir,
+    pub work: Work,
+}

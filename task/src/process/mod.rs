@@ -1,0 +1,188 @@
+//! Finds and ends every process that a task started.
+//!
+//! macOS has no PID namespace, subreaper or parent-death signal, and Codex gives each command a
+//! session of its own. So a process belongs to the task if its parent does, if it shares a session
+//! with one that does, or if it carries the task's marker in its environment.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod platform;
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use protocol::TaskId;
+use serde::{Deserialize, Serialize};
+
+pub use platform::{boot_id, prevent_idle_sleep};
+
+/// Set to the task's id in the environment of everything that it starts.
+pub const MARKER_VAR: &str = "DEEPSEEK_SUBAGENT_TASK";
+
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Within one boot, a pid and a start time name one process for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: i32,
+    pub started: u64,
+}
+
+pub fn own_start_time() -> Option<u64> {
+    platform::inspect(std::process::id().cast_signed()).map(|process| process.id.started)
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Process {
+    id: ProcessId,
+    parent: i32,
+    session: i32,
+}
+
+/// What a journal says of a task's processes.
+#[derive(Clone, Debug, Default)]
+pub struct RecordedProcesses {
+    pub boot_id: String,
+    /// The runner that carries the task. One that only captures has no heartbeat, and is not recorded.
+    pub runner: Option<ProcessId>,
+    pub members: Vec<ProcessId>,
+}
+
+impl RecordedProcesses {
+    /// Whether the machine has been running ever since they were recorded.
+    pub fn are_of_this_boot(&self) -> bool {
+        self.boot_id == boot_id()
+    }
+
+    /// Ends what a dead runner left running. Returns the pids that would not die.
+    pub fn end_members(&self, task: TaskId) -> Vec<i32> {
+        self.end(task, &self.members)
+    }
+
+    pub fn end_runner(&self, task: TaskId) {
+        if let Some(runner) = self.runner {
+            self.end(task, &[runner]);
+        }
+    }
+
+    fn end(&self, task: TaskId, processes: &[ProcessId]) -> Vec<i32> {
+        ProcessTree::recorded(task, if self.are_of_this_boot() { processes } else { &[] }).end()
+    }
+}
+
+pub struct ProcessTree {
+    marker: Vec<u8>,
+    members: HashMap<i32, Process>,
+    /// Pids already found to be someone else's, so that each is inspected once.
+    strangers: HashSet<i32>,
+}
+
+impl ProcessTree {
+    pub fn new(task: TaskId) -> Self {
+        let marker = format!("{MARKER_VAR}={task}\0").into_bytes();
+        Self { marker, members: HashMap::new(), strangers: HashSet::from([std::process::id().cast_signed()]) }
+    }
+
+    /// The tree that a dead runner recorded. A pid that is now another process's is left alone.
+    pub fn recorded(task: TaskId, processes: &[ProcessId]) -> Self {
+        let alive = processes.iter().filter_map(|id| platform::inspect(id.pid).filter(|now| now.id == *id));
+        Self { members: alive.map(|process| (process.id.pid, process)).collect(), ..Self::new(task) }
+    }
+
+    /// Adds a child that leads its own session and has not been reaped.
+    pub fn adopt(&mut self, pid: u32) {
+        let pid = pid.cast_signed();
+        let exited = Process { id: ProcessId { pid, started: 0 }, parent: 0, session: pid };
+        self.members.insert(pid, platform::inspect(pid).unwrap_or(exited));
+    }
+
+    pub fn members(&self) -> Vec<ProcessId> {
+        self.members.values().map(|process| process.id).collect()
+    }
+
+    /// Looks for new members and drops the dead. Returns whether there are new ones.
+    pub fn refresh(&mut self) -> bool {
+        // A session outlives its leader, so those of the last look count too.
+        let mut sessions: HashSet<i32> = self.members.values().map(|process| process.session).collect();
+        let still_alive = |was: &Process| platform::inspect(was.id.pid).filter(|now| now.id == was.id);
+        self.members = self.members.values().filter_map(still_alive).map(|now| (now.id.pid, now)).collect();
+        sessions.extend(self.members.values().map(|process| process.session));
+
+        let pids: HashSet<i32> = platform::all_pids().into_iter().collect();
+        self.strangers.retain(|pid| pids.contains(pid));
+        let unknown =
+            pids.into_iter().filter(|pid| !self.members.contains_key(pid) && !self.strangers.contains(pid));
+        let mut undecided: Vec<(Process, bool)> = unknown
+            .filter_map(platform::inspect)
+            .map(|process| {
+                (
+                    process,
+                    memchr::memmem::find(&platform::environment(process.id.pid), &self.marker).is_some(),
+                )
+            })
+            .collect();
+
+        let known = self.members.len();
+        loop {
+            let before = undecided.len();
+            undecided.retain(|&(process, marked)| {
+                let ours = marked
+                    || self.members.contains_key(&process.parent)
+                    || sessions.contains(&process.session);
+                if ours {
+                    sessions.insert(process.session);
+                    self.members.insert(process.id.pid, process);
+                }
+                !ours
+            });
+            if undecided.len() == before {
+                break;
+            }
+        }
+        self.strangers.extend(undecided.iter().map(|(process, _)| process.id.pid));
+        self.members.len() > known
+    }
+
+    /// Freezes the tree until it stops growing, then kills it. Returns the pids that would not die.
+    pub fn end(&mut self) -> Vec<i32> {
+        let deadline = Instant::now() + KILL_PATIENCE;
+        self.refresh();
+        while !self.members.is_empty() && Instant::now() < deadline {
+            self.signal(Signal::SIGSTOP);
+            if !self.refresh() {
+                self.signal(Signal::SIGKILL);
+                std::thread::sleep(Duration::from_millis(1));
+                self.refresh();
+            }
+        }
+        self.members.keys().copied().collect()
+    }
+
+    fn signal(&self, signal: Signal) {
+        for &pid in self.members.keys() {
+            // It may have just exited. One that cannot be killed is reported by `end`.
+            let _ = kill(Pid::from_raw(pid), signal);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_recorded_pid_that_now_names_another_process_is_spared() {
+        let mut other = protocol::platform::detach(Command::new("sleep").arg("600")).spawn().unwrap();
+        let real = platform::inspect(other.id().cast_signed()).unwrap().id;
+
+        ProcessTree::recorded(TaskId::random(), &[ProcessId { started: real.started - 1, ..real }]).end();
+        assert!(other.try_wait().unwrap().is_none());
+
+        assert_eq!(ProcessTree::recorded(TaskId::random(), &[real]).end(), [0; 0]);
+        assert!(!other.wait().unwrap().success());
+    }
+}
