@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::error::Context;
 use crate::{Error, stored};
 
-/// A saved starting point. It lives on disk, and is read again by each comparison.
+/// A saved starting point. It lives on disk.
 #[derive(Debug)]
 pub struct Baseline {
     pub(crate) root: PathBuf,
@@ -33,7 +33,8 @@ impl Baseline {
     }
 
     pub(crate) fn clear(&self) -> Result<(), Error> {
-        for path in [self.index_path(), self.pack_path()] {
+        // The index goes first: without it, what is left counts as no starting point.
+        for path in [self.index_path(), self.steps_log_path(), self.steps_pack_path(), self.pack_path()] {
             stored::remove(&path)?;
             stored::remove(&stored::draft_of(&path))?;
         }
@@ -47,9 +48,22 @@ impl Baseline {
     pub(crate) fn pack_path(&self) -> PathBuf {
         self.record_dir.join("start.pack")
     }
+
+    pub(crate) fn steps_log_path(&self) -> PathBuf {
+        self.record_dir.join("steps.log")
+    }
+
+    pub(crate) fn steps_pack_path(&self) -> PathBuf {
+        self.record_dir.join("steps.pack")
+    }
 }
 
-/// Drops a job's starting point, whole or half saved, and its pin on the cache. Only the record stays.
+/// Drops a job's starting point, whole or half saved, its checkpoints and its pin on the cache. Only the record stays.
 pub fn release(record_dir: &Path) -> Result<(), Error> {
     Baseline::at(Path::new(""), record_dir).clear()
+}
+
+/// Whether there is anything for [`release`] to drop. The pack is the first file to come and the last to go.
+pub fn holds_a_start(record_dir: &Path) -> bool {
+    Baseline::at(Path::new(""), record_dir).pack_path().exists()
 }

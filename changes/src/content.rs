@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) const MAX_TEXT_BYTES: u64 = 16 << 20;
 
 /// The BLAKE3 hash of some content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Hash([u8; blake3::OUT_LEN]);
 
 impl Hash {

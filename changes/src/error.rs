@@ -11,6 +11,8 @@ pub enum Error {
     TooManyBytes { bytes: u64, limit: u64 },
     #[error("no recorded change at or below {}", .0.display())]
     NoSuchChange(PathBuf),
+    #[error("the task has {steps} steps")]
+    NoSuchStep { steps: u32 },
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("{} is damaged: {reason}", path.display())]

@@ -38,6 +38,14 @@ pub(crate) struct Item<'a> {
     /// Of a directory, only the kind and mode.
     pub stat: Stat,
     pub content: Content,
+    /// The extended attributes of a file whose content is in the pack.
+    pub attributes: Option<Blob>,
+}
+
+impl Item<'_> {
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + use<> {
+        self.content.blob().into_iter().chain(self.attributes)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,9 +79,7 @@ impl<'a> Index<'a> {
         let mut spans = Spans::new();
         for section in &self.sections {
             let items: Vec<Item> = stored::decode(section.items, file)?;
-            spans.extend(
-                items.iter().filter_map(|item| item.content.blob()).map(|blob| (blob.hash, blob.span)),
-            );
+            spans.extend(items.iter().flat_map(Item::blobs).map(|blob| (blob.hash, blob.span)));
         }
         Ok(spans)
     }

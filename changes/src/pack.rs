@@ -83,6 +83,14 @@ impl Pack {
         Ok(Some(bytes))
     }
 
+    /// The first bytes of a content, unchecked.
+    pub fn head(&self, blob: Blob, length: u64) -> Result<Vec<u8>, Error> {
+        let mut head = Vec::new();
+        let decoder = zstd::Decoder::new(self.frame(blob.span)).context("read", &self.path)?;
+        decoder.take(length).read_to_end(&mut head).context("read", &self.path)?;
+        Ok(head)
+    }
+
     fn frame(&self, span: Span) -> impl Read {
         ReadAt { file: &self.file, offset: span.offset }.take(span.packed_size)
     }
@@ -185,6 +193,11 @@ impl PackWriter {
         frame.finish(blob.hash, blob.span.size).context("write", &self.path)
     }
 
+    /// Hands what has been added to the system, so that other readers of the file see it.
+    pub fn flush(&self) -> Result<(), Error> {
+        self.lock().file.flush().context("write", &self.path)
+    }
+
     /// Flushes, without syncing. The pack's file is positioned at its end.
     pub fn finish(self) -> Result<(Pack, Spans), Error> {
         let tail = self.tail.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -192,7 +205,7 @@ impl PackWriter {
         Ok((Pack { file, path: self.path }, tail.spans))
     }
 
-    fn find(&self, hash: Hash) -> Option<Blob> {
+    pub fn find(&self, hash: Hash) -> Option<Blob> {
         self.lock().spans.get(&hash).map(|&span| Blob { hash, span })
     }
 

@@ -1,208 +1,98 @@
 //! The lasting record of what a job changed.
 //!
-//! Its file is a pack, then the sealed manifest, then the manifest's length as eight bytes.
+//! Its file is a pack, then the sealed manifest with the pack's table, then their length as eight bytes.
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use crate::attribution::Attribution;
 use crate::content::Hash;
+use crate::contents::Shelf;
+use crate::edit::{State, runs};
 use crate::error::Context;
-use crate::pack::{Blob, Pack, Spans};
+use crate::manifest::{DiffEntry, FileChange, History, Manifest};
+use crate::pack::Pack;
 use crate::root::{Root, is_gone, lstat, open_file, read_link};
-use crate::stat::Stat;
-use crate::stored::Tag;
+use crate::stored::{self, Tag};
 use crate::tree::path_of;
-use crate::{Error, Kind};
+use crate::undo_log::UndoLog;
+use crate::{Error, Kind, format1};
 
 const TAG: Tag = Tag(b"chg-rcrd");
-
-/// What a capture does with a difference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Handling {
-    /// In the diff, and reverted by default.
-    Own,
-    /// In the diff, and skipped by a revert unless named.
-    Doubtful,
-    /// Not in the diff. Reverted only when named, and read only if its earlier content was saved.
-    Aside,
-    /// A note in the diff. Never read, stored or reverted.
-    Secret,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    Added,
-    Modified,
-    Deleted,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FileChange {
-    pub path: PathBuf,
-    pub change: Change,
-    /// Lines; `None` when there is no text diff.
-    pub added: Option<u64>,
-    pub removed: Option<u64>,
-}
-
-/// What is at a path.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum State {
-    Absent,
-    Dir {
-        mode: u32,
-    },
-    /// Without a hash if the content was not or could not be read.
-    File {
-        mode: u32,
-        hash: Option<Hash>,
-    },
-    Symlink {
-        target: Vec<u8>,
-    },
-    /// What cannot be made again: a special file, or a directory whose contents are unknown.
-    Other,
-}
-
-impl State {
-    pub fn is_dir(&self) -> bool {
-        matches!(self, Self::Dir { .. })
-    }
-
-    pub fn is_file_or_symlink(&self) -> bool {
-        matches!(self, Self::File { .. } | Self::Symlink { .. })
-    }
-
-    pub fn is_restorable(&self) -> bool {
-        !matches!(self, Self::Other | Self::File { hash: None, .. })
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct LineCounts {
-    pub added: u64,
-    pub removed: u64,
-}
-
-/// The stat of a file when it was captured.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Stamp {
-    pub stat: Stat,
-    pub racy: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct PathChange {
-    pub path: Vec<u8>,
-    pub handling: Handling,
-    pub before: State,
-    pub after: State,
-    pub stamp: Option<Stamp>,
-    pub lines: Option<LineCounts>,
-    /// Its bytes of the diff.
-    pub diff: Range<u64>,
-}
-
-impl PathChange {
-    pub fn path(&self) -> &Path {
-        path_of(&self.path)
-    }
-
-    /// How it shows among the changed files, if it does.
-    pub fn as_file(&self) -> Option<Change> {
-        match (self.before.is_file_or_symlink(), self.after.is_file_or_symlink()) {
-            _ if self.handling == Handling::Aside => None,
-            (true, true) => Some(Change::Modified),
-            (true, false) => Some(Change::Deleted),
-            (false, true) => Some(Change::Added),
-            (false, false) => None,
-        }
-    }
-
-    fn is_as_captured(&self, root: &Root) -> nix::Result<bool> {
-        // Nothing is read, so this need not pay for the walk that avoids symlinks.
-        if self.stamp.is_some_and(|stamp| !stamp.racy && lstat(&root.fd, self.path()) == Ok(stamp.stat)) {
-            return Ok(true);
-        }
-        let found = root.locate(self.path()).and_then(|(dir, name)| Ok((lstat(&dir, name)?, dir, name)));
-        let (stat, dir, name) = match found {
-            Err(errno) if is_gone(errno) => return Ok(self.after == State::Absent),
-            found => found?,
-        };
-        let stamp = self.stamp.filter(|stamp| stamp.stat == stat);
-        Ok(match &self.after {
-            State::Absent => false,
-            State::Dir { .. } => stat.kind.is_dir(),
-            State::Other => stat.kind == Kind::Special,
-            State::Symlink { target } => read_link(&dir, name)? == *target,
-            State::File { hash: None, .. } => stamp.is_some(),
-            State::File { mode, hash } => {
-                *mode == stat.mode && Hash::of_stream(open_file(&dir, name)?.0).ok() == *hash
-            }
-        })
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Manifest {
-    /// Sorted by path, component by component.
-    pub changes: Vec<PathChange>,
-    pub spans: Spans,
-}
-
-impl Manifest {
-    pub fn append_to(&self, pack: &Pack) -> Result<(), Error> {
-        let mut bytes = TAG.seal(self, &pack.path)?;
-        bytes.extend((bytes.len() as u64).to_le_bytes());
-        (&pack.file).write_all(&bytes).context("write", &pack.path)
-    }
-
-    fn read_from(pack: &Pack) -> Result<Self, Error> {
-        let cut_short = || Error::damaged(&pack.path, "it is cut short");
-        let size = pack.file.metadata().context("inspect", &pack.path)?.len();
-        let mut length = [0; 8];
-        let end = size.checked_sub(length.len() as u64).ok_or_else(cut_short)?;
-        pack.file.read_exact_at(&mut length, end).context("read", &pack.path)?;
-        let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(cut_short)?;
-        let mut bytes = vec![0; (end - start) as usize];
-        pack.file.read_exact_at(&mut bytes, start).context("read", &pack.path)?;
-        TAG.unseal(&bytes, &pack.path)
-    }
-
-    pub fn blob(&self, hash: Hash) -> Option<Blob> {
-        self.spans.get(&hash).map(|&span| Blob { hash, span })
-    }
-
-    /// The positions of the changes at and below `path`.
-    pub fn below(&self, path: &Path) -> Range<usize> {
-        let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-        let start = self.changes.partition_point(|change| change.path() < path);
-        start..start + self.changes[start..].partition_point(|change| change.path().starts_with(&path))
-    }
-}
 
 /// What a job changed. It depends on neither the starting point nor the cache.
 #[derive(Debug)]
 pub struct Record {
-    pub(crate) root: PathBuf,
-    pub(crate) record_dir: PathBuf,
-    pub(crate) pack: Pack,
+    pub(crate) dir: PathBuf,
+    pub(crate) shelf: Arc<Shelf>,
     pub(crate) manifest: Manifest,
 }
 
+/// What one author's edits of one path add up to.
+#[derive(Clone, Copy, Debug)]
+pub struct Recorded<'a> {
+    pub path: &'a Path,
+    pub attribution: Attribution,
+    /// It is about a directory whose files are recorded by themselves.
+    pub is_scanned_dir: bool,
+    /// A file was deleted whose content had not been saved.
+    pub is_lost: bool,
+    /// What the job left there was not saved.
+    pub is_unsaved: bool,
+    /// A directory was left that its owner cannot enter.
+    pub is_shut: bool,
+}
+
 impl Record {
-    /// `None` if no capture has completed. Does not touch `root`.
-    pub fn open(root: &Path, record_dir: &Path) -> Result<Option<Self>, Error> {
+    /// `None` if the job has not been sealed.
+    pub fn open(record_dir: &Path) -> Result<Option<Self>, Error> {
         let pack = match Pack::open(&Self::path(record_dir)) {
             Err(error) if error.io_kind() == Some(io::ErrorKind::NotFound) => return Ok(None),
             pack => pack?,
         };
-        let manifest = Manifest::read_from(&pack)?;
-        Ok(Some(Self { root: root.to_owned(), record_dir: record_dir.to_owned(), pack, manifest }))
+        let cut_short = || Error::damaged(&pack.path, "it is cut short");
+        let file = pack.file.metadata().context("inspect", &pack.path)?;
+        let mut length = [0; 8];
+        let end = file.len().checked_sub(length.len() as u64).ok_or_else(cut_short)?;
+        pack.file.read_exact_at(&mut length, end).context("read", &pack.path)?;
+        let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(cut_short)?;
+        let mut bytes = vec![0; (end - start) as usize];
+        pack.file.read_exact_at(&mut bytes, start).context("read", &pack.path)?;
+
+        let (manifest, spans) = if TAG.is_format_1(&bytes, &pack.path)? {
+            let sealed_at = file.modified().context("inspect", &pack.path)?;
+            TAG.unseal::<format1::Manifest>(&bytes, &pack.path)?.upgrade(sealed_at)
+        } else {
+            TAG.unseal(&bytes, &pack.path)?
+        };
+        Ok(Some(Self { dir: record_dir.to_owned(), shelf: Arc::new(Shelf { pack, spans }), manifest }))
+    }
+
+    /// Completes the draft of a record, whose pack is `shelf`, and durably publishes it with the draft of its diff.
+    pub(crate) fn publish(
+        dir: &Path,
+        mut shelf: Shelf,
+        manifest: Manifest,
+        diff: &std::fs::File,
+    ) -> Result<Self, Error> {
+        let (record_path, diff_path) = (Self::path(dir), Self::diff_path(dir));
+        let mut bytes = TAG.seal(&(&manifest, &shelf.spans), &record_path)?;
+        bytes.extend((bytes.len() as u64).to_le_bytes());
+        (&shelf.pack.file).write_all(&bytes).context("write", &record_path)?;
+        let synced =
+            rayon::join(|| stored::sync(diff, &diff_path), || stored::sync(&shelf.pack.file, &record_path));
+        synced.0.and(synced.1)?;
+
+        // A record is never seen beside another attempt's diff.
+        stored::remove(&record_path)?;
+        stored::publish(&diff_path)?;
+        stored::publish(&record_path)?;
+        stored::commit(dir)?;
+        shelf.pack.path = record_path;
+        Ok(Self { dir: dir.to_owned(), shelf: Arc::new(shelf), manifest })
     }
 
     pub(crate) fn path(record_dir: &Path) -> PathBuf {
@@ -213,32 +103,106 @@ impl Record {
         record_dir.join("diff.patch")
     }
 
-    /// The changed files and symlinks, by path.
+    /// The files and symlinks in the diff, by path.
     pub fn files(&self) -> Vec<FileChange> {
-        let files = self.manifest.changes.iter().filter_map(|change| {
-            Some(FileChange {
-                change: change.as_file()?,
-                path: change.path().to_owned(),
-                added: change.lines.map(|lines| lines.added),
-                removed: change.lines.map(|lines| lines.removed),
-            })
-        });
-        files.collect()
+        self.manifest.diff.iter().map(DiffEntry::to_file_change).collect()
+    }
+
+    /// Every path that someone changed for good, once for each attribution that it has. Sorted by path.
+    pub fn recorded(&self) -> Vec<Recorded<'_>> {
+        let mut recorded = Vec::new();
+        for history in &self.manifest.histories {
+            let start = recorded.len();
+            let in_diff = runs(&history.edits, |_, edit| edit.attribution.is_in_diff());
+            let aside = history.edits.iter().filter(|edit| !edit.attribution.is_in_diff());
+            let edits =
+                in_diff.iter().flat_map(|run| &run.positions).map(|at| &history.edits[*at]).chain(aside);
+            for edit in edits {
+                if recorded[start..].iter().all(|other: &Recorded| other.attribution != edit.attribution) {
+                    recorded.push(Recorded {
+                        path: history.path(),
+                        attribution: edit.attribution,
+                        is_scanned_dir: [&edit.before, &edit.after]
+                            .iter()
+                            .all(|state| state.is_dir() || **state == State::Absent),
+                        is_lost: !edit.before.is_restorable() && history.end == State::Absent,
+                        is_unsaved: history.end.is_unread_file() || history.end == State::Tree,
+                        is_shut: matches!(history.end, State::Dir { mode } if mode & 0o500 != 0o500),
+                    });
+                }
+            }
+        }
+        recorded
+    }
+
+    /// Directories that could not be read in the end, and may hide changes.
+    pub fn unseen(&self) -> impl Iterator<Item = &Path> {
+        self.manifest.unseen.iter().map(|dir| path_of(dir))
+    }
+
+    /// Whether `root` is the very directory that the job ran in, whatever its name is now.
+    pub fn is_of(&self, root: &Path) -> bool {
+        root.metadata().is_ok_and(|dir| Some(dir.ino()) == self.manifest.root_inode)
+    }
+
+    /// Those of `paths` on which this record has an edit in the diff that no revert has undone.
+    pub fn standing_among<'a>(&self, paths: &'a [PathBuf]) -> Result<Vec<&'a PathBuf>, Error> {
+        let log = UndoLog::open(&self.dir)?;
+        let stands =
+            |history: &History| !log.standing_runs(history, |edit| edit.attribution.is_in_diff()).is_empty();
+        Ok(paths.iter().filter(|path| self.manifest.history(path).is_some_and(stands)).collect())
     }
 
     /// The byte ranges of the diff for that file, or for all files under that directory.
     pub fn diff_range(&self, path: &Path) -> Vec<Range<u64>> {
-        let changes = &self.manifest.changes[self.manifest.below(path)];
-        changes.iter().map(|change| change.diff.clone()).filter(|range| !range.is_empty()).collect()
+        let wanted: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+        let entries =
+            self.manifest.diff.iter().filter(|entry| entry.paths().any(|path| path.starts_with(&wanted)));
+        entries.map(|entry| entry.bytes.clone()).collect()
     }
 
-    /// The paths of [`Record::files`] that are no longer as captured, or cannot be checked.
-    pub fn changed_since(&self) -> Vec<PathBuf> {
-        let root = Root::open(&self.root).ok();
-        (self.manifest.changes.iter())
-            .filter(|change| change.as_file().is_some())
-            .filter(|change| root.as_ref().is_none_or(|root| change.is_as_captured(root) != Ok(true)))
-            .map(|change| change.path().to_owned())
-            .collect()
+    /// Whether a path that the job changed is still as the job left it.
+    pub fn is_as_left(&self, root: &Path, path: &Path) -> bool {
+        let history = self.manifest.history(path);
+        Root::open(root)
+            .ok()
+            .zip(history)
+            .is_some_and(|(root, history)| is_as_left(history, &root) == Ok(true))
     }
+
+    /// The paths of [`Record::files`] that are no longer as the job left them, or cannot be checked.
+    pub fn changed_since(&self, root: &Path) -> Vec<PathBuf> {
+        let root = Root::open(root).ok();
+        let is_unchanged = |path: &&Path| {
+            let history = self.manifest.history(path);
+            root.as_ref().zip(history).is_some_and(|(root, history)| is_as_left(history, root) == Ok(true))
+        };
+        let paths = self.manifest.diff.iter().flat_map(DiffEntry::paths);
+        paths.filter(|path| !is_unchanged(path)).map(Path::to_owned).collect()
+    }
+}
+
+fn is_as_left(history: &History, root: &Root) -> nix::Result<bool> {
+    let path = history.path();
+    // Nothing is read, so this need not pay for the walk that avoids symlinks.
+    if history.end_stamp.is_some_and(|stamp| !stamp.racy && lstat(&root.fd, path) == Ok(stamp.stat)) {
+        return Ok(true);
+    }
+    let found = root.locate(path).and_then(|(dir, name)| Ok((lstat(&dir, name)?, dir, name)));
+    let (stat, dir, name) = match found {
+        Err(errno) if is_gone(errno) => return Ok(history.end == State::Absent),
+        found => found?,
+    };
+    Ok(match &history.end {
+        State::Absent => false,
+        State::Dir { .. } | State::Tree => stat.kind.is_dir(),
+        State::Other => stat.kind == Kind::Special,
+        State::Symlink { target } => read_link(&dir, name)? == *target,
+        State::File { hash: None, .. } => history.end_stamp.is_some_and(|stamp| stamp.stat == stat),
+        State::File { mode, hash } => {
+            let is_same_size =
+                history.end_stamp.is_none_or(|stamp| stamp.racy || stamp.stat.size == stat.size);
+            *mode == stat.mode && is_same_size && Hash::of_stream(open_file(&dir, name)?.0).ok() == *hash
+        }
+    })
 }

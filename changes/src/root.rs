@@ -1,5 +1,6 @@
 //! Access to the entries under a root, relative to its open descriptor.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -10,17 +11,17 @@ use std::path::{Component, Path, PathBuf};
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
-use nix::sys::stat::{Mode, fstat, fstatat};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat, fstat, fstatat};
 
 use crate::error::Context;
-use crate::stat::Stat;
+use crate::stat::{Stat, permissions};
 use crate::{Error, Kind};
 
 const READ: OFlag = OFlag::O_RDONLY.union(OFlag::O_CLOEXEC);
 const DIRECTORY: OFlag = READ.union(OFlag::O_DIRECTORY).union(OFlag::O_NOFOLLOW);
 
 pub(crate) struct Root {
-    path: PathBuf,
+    pub path: PathBuf,
     pub fd: OwnedFd,
 }
 
@@ -53,6 +54,86 @@ impl Root {
         let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
         Ok((self.descend(dir)?, Path::new(name)))
     }
+
+    /// Opens a file, granting its owner read permission for just that moment if need be.
+    pub fn open_as_owner(&self, path: &Path) -> nix::Result<(File, Stat)> {
+        let (dir, name) = self.locate(path)?;
+        match open_file(&dir, name) {
+            Err(Errno::EACCES) => {}
+            opened => return opened,
+        }
+        let mode = lstat(&dir, name)?.mode;
+        fchmodat(&dir, name, permissions(mode | 0o400), FchmodatFlags::NoFollowSymlink)
+            .or(Err(Errno::EACCES))?;
+        let (file, _) = open_file(&dir, name)?;
+        fchmod(&file, permissions(mode))?;
+        let stat = fstat(&file)?.into();
+        Ok((file, stat))
+    }
+
+    pub fn set_dir_mode(&self, dir: &Path, mode: u32) -> nix::Result<()> {
+        match self.descend(dir) {
+            Err(Errno::EACCES) => {
+                let (parent, name) = self.locate(dir)?;
+                fchmodat(parent, name, permissions(mode), FchmodatFlags::NoFollowSymlink)
+            }
+            handle => fchmod(handle?, permissions(mode)),
+        }
+    }
+}
+
+/// Directories that their owner could not enter, opened until this is dropped.
+pub(crate) struct OpenedDirs<'a> {
+    root: &'a Root,
+    /// With their own modes. Parents come first.
+    dirs: BTreeMap<PathBuf, u32>,
+}
+
+impl<'a> OpenedDirs<'a> {
+    pub fn new(root: &'a Root) -> Self {
+        Self { root, dirs: BTreeMap::new() }
+    }
+
+    /// Returns whether its mode was in the way and has been changed. Its parent must be open.
+    pub fn open(&mut self, dir: &Path) -> bool {
+        const READ_AND_ENTER: u32 = 0o500;
+        let Ok(stat) = self.root.locate(dir).and_then(|(parent, name)| lstat(parent, name)) else {
+            return false;
+        };
+        let is_shut = stat.kind == Kind::Dir && stat.mode & READ_AND_ENTER != READ_AND_ENTER;
+        if !is_shut || self.root.set_dir_mode(dir, stat.mode | READ_AND_ENTER).is_err() {
+            return false;
+        }
+        self.dirs.insert(dir.to_owned(), stat.mode);
+        true
+    }
+
+    /// The mode that a directory had before it was opened.
+    pub fn own_mode(&self, dir: &Path) -> Option<u32> {
+        self.dirs.get(dir).copied()
+    }
+
+    /// Hands the duty of closing them again to the caller.
+    pub fn into_modes(mut self) -> BTreeMap<PathBuf, u32> {
+        std::mem::take(&mut self.dirs)
+    }
+}
+
+impl Drop for OpenedDirs<'_> {
+    fn drop(&mut self) {
+        for (dir, mode) in self.dirs.iter().rev() {
+            if let Err(errno) = self.root.set_dir_mode(dir, *mode) {
+                tracing::warn!("cannot restore the mode of {}: {errno}", dir.display());
+            }
+        }
+    }
+}
+
+/// How many bytes an ordinary user may still write on the volume of `dir`.
+#[allow(clippy::useless_conversion, reason = "the field types differ between platforms")]
+pub(crate) fn free_bytes(dir: &Path) -> Result<u64, Error> {
+    let volume = nix::sys::statvfs::statvfs(dir).context("inspect", dir)?;
+    Ok(u64::from(volume.blocks_available()).saturating_mul(u64::from(volume.fragment_size())))
 }
 
 pub(crate) fn open_dir(dir: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {

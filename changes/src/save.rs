@@ -1,7 +1,8 @@
 //! Saving a starting point, reading only what the cache does not already hold.
 
 use std::borrow::Cow;
-use std::io::Seek;
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
@@ -16,7 +17,7 @@ use crate::pack::{Blob, Pack, PackWriter};
 use crate::root::{Root, is_denied, is_gone, open_file, read_link};
 use crate::stat::Stat;
 use crate::tree::Listing;
-use crate::{Baseline, Entry, Error, Kind, Tree, cache, stored};
+use crate::{Baseline, Entry, Error, Kind, Tree, attributes, cache, stored};
 
 /// A pack is compacted once it holds more dead bytes than live ones, and at least this many.
 const MIN_DEAD_BYTES: u64 = 1 << 20;
@@ -50,7 +51,9 @@ pub fn save(
         Ok(unreadable) => baseline.unreadable = unreadable,
         Err(error) => {
             // Gives the space back; the first failure is the one to report.
-            let _ = baseline.clear();
+            if let Err(error) = baseline.clear() {
+                tracing::warn!("{error}");
+            }
             return Err(error);
         }
     }
@@ -113,7 +116,9 @@ fn write_start(
         let live_bytes = encoded.iter().map(|encoded| encoded.live_bytes).sum();
         stored::replace(&index_path, &index::TAG.seal(&Index { pack, live_bytes, sections }, &index_path)?)?;
         // Without a cache the next job is slower, and no less safe.
-        let _ = cache::update(cache_dir, job);
+        if let Err(error) = cache::update(cache_dir, job) {
+            tracing::warn!("cannot update the cache: {error}");
+        }
     }
     stored::commit(&job.record_dir)?;
     let mut unreadable = saver.unreadable.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -141,6 +146,10 @@ struct Cache<'a> {
 
 impl<'a> Cache<'a> {
     fn check(index: &'a [u8], job: &Baseline) -> Option<Self> {
+        // Format 1 did not save extended attributes.
+        if index::TAG.is_format_1(index, &job.index_path()).ok()? {
+            return None;
+        }
         let index: Index = index::TAG.unseal(index, &job.index_path()).ok()?;
         let pack = Pack::open(&job.pack_path()).ok()?;
         let intact = index.pack.same_data(&fstat(&pack.file).ok()?.into());
@@ -155,7 +164,7 @@ struct Encoded<'a> {
 }
 
 fn live_bytes(items: &[Item]) -> u64 {
-    items.iter().filter_map(|item| item.content.blob()).map(|blob| blob.span.packed_size).sum()
+    items.iter().flat_map(Item::blobs).map(|blob| blob.span.packed_size).sum()
 }
 
 struct Saver<'a> {
@@ -237,33 +246,28 @@ impl<'a> Saver<'a> {
                 Content::Unsaved
             }
         };
-        Ok(Some(Item { name: entry.name, stat, content }))
+        let attributes = cached.filter(|_| hit.is_some()).and_then(|item| item.attributes);
+        let attributes = attributes.map(|blob| self.keep(blob)).transpose()?;
+        Ok(Some(Item { name: entry.name, stat, content, attributes }))
     }
 
     fn read_file<'e>(&self, entry: Entry<'e>) -> Result<Option<Item<'e>>, Error> {
-        let item = |stat, content| Ok(Some(Item { name: entry.name, stat, content }));
-        let (mut file, mut stat) = match open_file(&self.root.fd, entry.path) {
+        let name = entry.name;
+        let (file, stat) = match open_file(&self.root.fd, entry.path) {
             Err(Errno::ENOENT) => return Ok(None),
             Err(errno) if is_gone(errno) || is_denied(errno) => {
                 self.unreadable.lock().unwrap_or_else(PoisonError::into_inner).push(entry.path.to_owned());
-                return item(*entry.stat, Content::Unsaved);
+                return Ok(Some(Item {
+                    name,
+                    stat: *entry.stat,
+                    content: Content::Unsaved,
+                    attributes: None,
+                }));
             }
             opened => self.root.context("open", entry.path, opened)?,
         };
-        let mut attempts = 1;
-        loop {
-            let read_at = SystemTime::now();
-            let blob = self.writer()?.add(&file, stat.size, entry.path)?;
-            let after = Stat::from(self.root.context("inspect", entry.path, fstat(&file))?);
-            if after == stat && !stat.is_racy(read_at) {
-                return item(stat, Content::Saved(blob));
-            }
-            if after == stat || attempts == READ_ATTEMPTS {
-                return item(stat, Content::Racy(blob));
-            }
-            self.root.context("read", entry.path, file.rewind())?;
-            (stat, attempts) = (after, attempts + 1);
-        }
+        let Stored { stat, content, attributes } = store_file(self.writer()?, file, stat, entry.path)?;
+        Ok(Some(Item { name, stat, content, attributes }))
     }
 
     /// Where a cached content is in this job's pack.
@@ -290,5 +294,38 @@ impl<'a> Saver<'a> {
             _ => PackWriter::create(&path)?,
         };
         Ok(self.writer.get_or_init(|| writer))
+    }
+}
+
+/// A file as it was when it was stored.
+pub(crate) struct Stored {
+    pub stat: Stat,
+    pub content: Content,
+    pub attributes: Option<Blob>,
+}
+
+/// Stores an open file with its extended attributes, reading it again if it changes meanwhile.
+pub(crate) fn store_file(
+    writer: &PackWriter,
+    mut file: File,
+    mut stat: Stat,
+    path: &Path,
+) -> Result<Stored, Error> {
+    let attributes = attributes::store(&file, writer, path)?;
+    let mut attempts = 1;
+    loop {
+        let read_at = SystemTime::now();
+        // A file that keeps growing must not keep us reading.
+        let blob = writer.add((&file).take(stat.size.saturating_add(1)), stat.size, path)?;
+        let after = Stat::from(fstat(&file).context("inspect", path)?);
+        if after == stat && !stat.is_racy(read_at) {
+            return Ok(Stored { stat, content: Content::Saved(blob), attributes });
+        }
+        if after == stat || attempts == READ_ATTEMPTS {
+            return Ok(Stored { stat, content: Content::Racy(blob), attributes });
+        }
+        file.rewind().context("read", path)?;
+        stat = after;
+        attempts += 1;
     }
 }

@@ -7,23 +7,20 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::sys::stat::fstat;
 use rayon::prelude::*;
 
-use crate::error::Context;
 use crate::root::{Root, is_denied, is_gone, lstat, names_in, open_dir};
 use crate::tree::{Listing, bytes_of, path_of};
 use crate::{Error, Kind, Tree};
 
 /// Directories with more than twice this many entries are shared between threads.
-const STAT_BATCH: usize = 256;
+pub(crate) const STAT_BATCH: usize = 256;
 
-type Enter<'a> = dyn Fn(&Path, &dyn Fn(&str) -> bool) -> bool + Sync + 'a;
+type Enter<'a> = dyn Fn(&Path, &[&[u8]]) -> bool + Sync + 'a;
 
 /// Takes the `lstat` of everything under `root`. An entry that vanishes meanwhile is absent.
 ///
-/// `enter(dir, has_child)` is asked for each directory below the root; `has_child(name)` says whether
-/// the directory holds that name.
+/// `enter(dir, names)` is asked for each directory below the root, with the sorted names in it.
 pub fn scan(root: &Path, max_entries: usize, enter: &Enter<'_>) -> Result<Tree, Error> {
     let walk = Walk {
         root: Root::open(root)?,
@@ -33,13 +30,12 @@ pub fn scan(root: &Path, max_entries: usize, enter: &Enter<'_>) -> Result<Tree, 
         found: Mutex::default(),
         failure: OnceLock::new(),
     };
-    let root_stat = fstat(&walk.root.fd).context("inspect", root)?.into();
     rayon::scope(|scope| walk.visit(scope, PathBuf::new()));
     if let Some(error) = walk.failure.into_inner() {
         return Err(error);
     }
     let found = walk.found.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let mut tree = Tree::new(root_stat, found.listings);
+    let mut tree = Tree::new(found.listings);
     for (dir, kind) in found.not_entered {
         tree.amend(&dir, kind);
     }
@@ -73,7 +69,7 @@ impl Walk<'_> {
             Ok(None) => Some(Kind::ClosedDir),
             Err(errno) if below_root && is_gone(errno) => None,
             Err(errno) if below_root && is_denied(errno) => {
-                Some(if (self.enter)(&dir, &|_| false) { Kind::UnreadableDir } else { Kind::ClosedDir })
+                Some(if (self.enter)(&dir, &[]) { Kind::UnreadableDir } else { Kind::ClosedDir })
             }
             Err(errno) => {
                 if let Err(error) = self.root.context::<()>("list", &dir, Err(errno)) {
@@ -86,11 +82,6 @@ impl Walk<'_> {
     }
 
     fn descend<'s>(&'s self, scope: &rayon::Scope<'s>, listing: Listing) {
-        let count = listing.entries().count();
-        if self.entries.fetch_add(count, Ordering::Relaxed) + count > self.max_entries {
-            self.failure.get_or_init(|| Error::TooManyEntries { limit: self.max_entries });
-            return;
-        }
         for entry in listing.entries().filter(|entry| entry.kind == Kind::Dir) {
             let dir = entry.path.to_owned();
             scope.spawn(move |scope| self.visit(scope, dir));
@@ -103,8 +94,11 @@ impl Walk<'_> {
         let mut handle = Dir::from_fd(open_dir(&self.root.fd, dir)?)?;
         let mut buffer = Vec::with_capacity(512);
         let names = names_in(&mut handle, &mut buffer)?;
-        let has_child = |name: &str| names.binary_search(&name.as_bytes()).is_ok();
-        if !dir.as_os_str().is_empty() && !(self.enter)(dir, &has_child) {
+        if !dir.as_os_str().is_empty() && !(self.enter)(dir, &names) {
+            return Ok(None);
+        }
+        if self.entries.fetch_add(names.len(), Ordering::Relaxed) + names.len() > self.max_entries {
+            self.failure.get_or_init(|| Error::TooManyEntries { limit: self.max_entries });
             return Ok(None);
         }
         let fd = handle.as_fd();

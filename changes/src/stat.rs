@@ -5,13 +5,30 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use nix::sys::stat::{FileStat, Mode, SFlag};
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
-
 const SECOND: i64 = 1_000_000_000;
 /// Twice the longest tick of the clock that kernels stamp files with.
 const FINE_TICK: i64 = 20_000_000;
 /// Volumes that keep whole seconds round to as many as two.
 const COARSE_TICK: i64 = 2 * SECOND + FINE_TICK;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    File,
+    Symlink,
+    Dir,
+    /// Listed but not entered, by the caller's choice.
+    ClosedDir,
+    UnreadableDir,
+    /// A socket, pipe or device.
+    Special,
+}
+
+impl Kind {
+    /// True for closed and unreadable directories too.
+    pub fn is_dir(self) -> bool {
+        matches!(self, Self::Dir | Self::ClosedDir | Self::UnreadableDir)
+    }
+}
 
 /// Times are nanoseconds since the epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,12 +48,21 @@ impl Stat {
 
     /// Whether a write after `moment` could leave this stat as it is, by falling in the same clock tick.
     pub fn is_racy(&self, moment: SystemTime) -> bool {
-        let tick = if self.ctime % SECOND == 0 { COARSE_TICK } else { FINE_TICK };
+        let tick = if self.is_coarse() { COARSE_TICK } else { FINE_TICK };
         time_of(self.ctime.saturating_add(tick)) >= moment
     }
 
     pub fn changed_at(&self) -> SystemTime {
         time_of(self.ctime)
+    }
+
+    pub fn written_at(&self) -> SystemTime {
+        time_of(self.mtime)
+    }
+
+    /// Whether the volume keeps whole seconds only.
+    pub fn is_coarse(&self) -> bool {
+        self.ctime % SECOND == 0
     }
 
     /// Equal but for what `chmod` and `link` alter.
@@ -69,7 +95,7 @@ pub(crate) fn permissions(mode: u32) -> Mode {
     Mode::from_bits_truncate(mode as nix::libc::mode_t)
 }
 
-fn time_of(nanoseconds: i64) -> SystemTime {
+pub(crate) fn time_of(nanoseconds: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_nanos(nanoseconds.max(0).unsigned_abs())
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::error::{Context, if_present};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Below this, waking other threads costs more than hashing.
 const PARALLEL_BYTES: usize = 1 << 20;
 pub(crate) const HEADER_LEN: usize = 12;
@@ -27,16 +27,20 @@ impl Tag {
         [&self.0[..], &VERSION.to_le_bytes()].concat()
     }
 
-    /// Returns what follows the header.
-    pub fn check<'a>(self, bytes: &'a [u8], path: &Path) -> Result<&'a [u8], Error> {
+    /// Returns the version, and what follows the header.
+    pub fn check<'a>(self, bytes: &'a [u8], path: &Path) -> Result<(u32, &'a [u8]), Error> {
         let (version, rest) = bytes
             .strip_prefix(self.0)
             .and_then(<[u8]>::split_first_chunk)
             .ok_or_else(|| Error::damaged(path, "its header is wrong"))?;
         match u32::from_le_bytes(*version) {
-            ..=VERSION => Ok(rest),
+            version @ ..=VERSION => Ok((version, rest)),
             version => Err(Error::NewerFormat { path: path.to_owned(), version }),
         }
+    }
+
+    pub fn is_format_1(self, bytes: &[u8], path: &Path) -> Result<bool, Error> {
+        Ok(self.check(bytes, path)?.0 == 1)
     }
 
     /// The header, the value and a checksum of both.
@@ -50,7 +54,9 @@ impl Tag {
     pub fn unseal<'a, T: Deserialize<'a>>(self, bytes: &'a [u8], path: &Path) -> Result<T, Error> {
         self.check(bytes, path)?;
         match bytes.split_last_chunk::<{ blake3::OUT_LEN }>() {
-            Some((body, checksum)) if checksum_of(body) == *checksum => decode(self.check(body, path)?, path),
+            Some((body, checksum)) if checksum_of(body) == *checksum => {
+                decode(self.check(body, path)?.1, path)
+            }
             _ => Err(Error::damaged(path, "its checksum is wrong")),
         }
     }

@@ -7,28 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
-use crate::stat::Stat;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Kind {
-    File,
-    Symlink,
-    Dir,
-    /// Listed but not entered, by the caller's choice.
-    ClosedDir,
-    UnreadableDir,
-    /// A socket, pipe or device.
-    Special,
-}
-
-impl Kind {
-    /// True for closed and unreadable directories too.
-    pub fn is_dir(self) -> bool {
-        matches!(self, Self::Dir | Self::ClosedDir | Self::UnreadableDir)
-    }
-}
+use crate::stat::{Kind, Stat};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
@@ -42,15 +22,14 @@ pub struct Entry<'a> {
 /// The `lstat` of everything under a root. The root itself is no entry.
 #[derive(Clone, Debug)]
 pub struct Tree {
-    pub(crate) root: Stat,
     /// Sorted by the bytes of `dir`, which puts parents first.
     pub(crate) listings: Vec<Listing>,
 }
 
 impl Tree {
-    pub(crate) fn new(root: Stat, mut listings: Vec<Listing>) -> Self {
+    pub(crate) fn new(mut listings: Vec<Listing>) -> Self {
         listings.par_sort_unstable_by(|a, b| a.dir.cmp(&b.dir));
-        Self { root, listings }
+        Self { listings }
     }
 
     /// Builds a tree in memory. Every entry's parent must be in the listing.
@@ -66,7 +45,7 @@ impl Tree {
         let listings = dirs.into_iter().map(|(dir, children)| {
             Listing::new(dir, children.iter().map(|(name, stat)| (name.as_slice(), *stat)))
         });
-        Self::new(Stat::bare(Kind::Dir), listings.collect())
+        Self::new(listings.collect())
     }
 
     /// Every entry, parents before children, in an order that depends on the names alone.
@@ -89,6 +68,11 @@ impl Tree {
         let (dir, name) = split(path)?;
         let listing = &self.listings[self.position(dir)?];
         Some(listing.entry(&listing.nodes[listing.position(name)?]))
+    }
+
+    /// The time of the latest change to any entry.
+    pub(crate) fn last_change(&self) -> Option<std::time::SystemTime> {
+        self.entries().map(|entry| entry.stat.changed_at()).max()
     }
 
     /// Corrects the kind of a directory that the scan did not enter, or drops one that vanished.
@@ -165,6 +149,6 @@ pub(crate) fn bytes_of(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
-fn split(path: &Path) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split(path: &Path) -> Option<(&[u8], &[u8])> {
     Some((bytes_of(path.parent()?), path.file_name()?.as_bytes()))
 }

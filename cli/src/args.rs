@@ -1,6 +1,6 @@
 //! The command line's grammar.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
@@ -40,13 +40,18 @@ pub enum Command {
         which: Which,
         /// Only this file or directory, relative to the project
         #[arg(long)]
-        path: Option<String>,
+        path: Option<PathBuf>,
+        /// The net change of this task and those it continues
+        #[arg(long)]
+        chain: bool,
     },
+    /// List a task's numbered steps
+    Log(Which),
     /// Print what the subagent was told
     Prompt(Which),
     /// Stop a task; its edits stay
     Cancel(Which),
-    /// Undo a task's changes, keeping edits made since
+    /// Undo a task's changes, keeping everyone else's
     Revert(Revert),
     /// Show spending by day, project and model
     Usage {
@@ -100,9 +105,15 @@ pub enum Command {
 pub struct Which {
     /// A task's id, or its start or end [default: this directory's latest task]
     pub id: Option<String>,
-    /// Look for the latest task as if run in this directory
-    #[arg(short = 'C', value_name = "DIR", default_value = ".", hide_default_value = true)]
-    pub dir: PathBuf,
+    /// Look for the latest task as if run in this directory; for `revert ID`, where the project has moved to
+    #[arg(short = 'C', value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+}
+
+impl Which {
+    pub fn dir(&self) -> &Path {
+        self.dir.as_deref().unwrap_or(Path::new("."))
+    }
 }
 
 #[derive(Args)]
@@ -172,13 +183,19 @@ pub struct Revert {
     pub which: Which,
     /// Only these files and directories, relative to the project
     #[arg(long = "path", num_args = 1.., value_name = "PATH")]
-    pub paths: Option<Vec<String>>,
+    pub paths: Option<Vec<PathBuf>>,
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
     /// Put back what a revert removed
     #[arg(long)]
     pub reapply: bool,
+    /// Every task of the chain, newest first
+    #[arg(long)]
+    pub chain: bool,
+    /// Undo only the steps after this one, as `log` numbers them
+    #[arg(long, value_name = "N", conflicts_with_all = ["chain", "reapply"])]
+    pub to_step: Option<u32>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -8,10 +8,13 @@ use protocol::calls::{Collect, GetSpend, List, Spend};
 use protocol::{Result, TaskSummary, wire_name};
 
 use crate::app::{App, Exit};
-use crate::tasks::absolute;
+use crate::subject::absolute;
 use crate::terminal::{count, money, one_line, short_path, table};
 
 const TASK_COLUMN_WIDTH: usize = 40;
+
+/// The column for chains comes after the cost, and only if there are any.
+const CHAIN_COLUMN: usize = 5;
 
 pub async fn list(app: &App, dir: Option<PathBuf>, limit: u32) -> Result<Exit> {
     let call = List { workspace_root: dir.as_deref().map(absolute).transpose()?, limit };
@@ -36,18 +39,43 @@ fn task_table(tasks: &[TaskSummary]) -> String {
         return "No tasks yet.\n".into();
     }
     let zone = TimeZone::system();
+    let has_chains = tasks.iter().any(|task| task.chain.is_some());
     let rows = tasks.iter().map(|task| {
-        vec![
+        let mut row = vec![
             task.task_id.short(),
-            if task.reverted { "reverted".into() } else { wire_name(&task.status) },
+            status_cell(task),
             zone.to_datetime(task.created_at).strftime("%m-%d %H:%M").to_string(),
             task.files_changed.map_or("-".into(), |files| files.to_string()),
             money(task.cost_usd),
             one_line(&task.workspace_root.file_name().unwrap_or_default().to_string_lossy()),
             truncate_str(&one_line(&task.task), TASK_COLUMN_WIDTH, "…").into_owned(),
-        ]
+        ];
+        if has_chains {
+            row.insert(CHAIN_COLUMN, chain_cell(task));
+        }
+        row
     });
-    table(&["ID", "STATUS", "STARTED", "FILES", "COST", "PROJECT", "TASK"], &["FILES", "COST"], rows)
+    let mut header = vec!["ID", "STATUS", "STARTED", "FILES", "COST", "PROJECT", "TASK"];
+    if has_chains {
+        header.insert(CHAIN_COLUMN, "CHAIN");
+    }
+    table(&header, &["FILES", "COST"], rows)
+}
+
+fn status_cell(task: &TaskSummary) -> String {
+    if task.reverted {
+        "reverted".into()
+    } else if task.partly_reverted {
+        "partly reverted".into()
+    } else {
+        wire_name(&task.status)
+    }
+}
+
+/// Which task it continues, and what the chain has cost up to it.
+fn chain_cell(task: &TaskSummary) -> String {
+    let Some((parent, chain)) = task.parent_task_id.zip(task.chain) else { return String::new() };
+    format!("after {}; {} tasks, {}", parent.short(), chain.tasks, money(Some(chain.cost_usd)))
 }
 
 fn spend_table(rows: &[Spend]) -> String {

@@ -7,10 +7,12 @@ mod doctor;
 mod history;
 mod live;
 mod registration;
+mod revert;
 mod review;
 mod self_check;
 mod service;
 mod setup;
+mod subject;
 mod tasks;
 mod terminal;
 mod verdict;
@@ -54,11 +56,12 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Continue(follow_up) => tasks::continue_task(app, follow_up).await,
         Command::List { dir, limit } => history::list(app, dir, limit).await,
         Command::Show(which) => tasks::show(app, &which).await,
-        Command::Watch(which) => live::watch(app, tasks::task_id(app, &which).await?).await,
-        Command::Diff { which, path } => review::diff(app, &which, path).await,
+        Command::Watch(which) => live::watch(app, subject::reference(app, &which).await?).await,
+        Command::Diff { which, path, chain } => review::diff(app, &which, path, chain).await,
+        Command::Log(which) => review::log(app, &which).await,
         Command::Prompt(which) => review::prompt(app, &which).await,
         Command::Cancel(which) => tasks::cancel(app, &which).await,
-        Command::Revert(revert) => review::revert(app, revert).await,
+        Command::Revert(revert) => revert::revert(app, revert).await,
         Command::Usage { days } => history::usage(app, days).await,
         Command::Gc => history::gc(app).await,
         Command::Setup => setup::setup(app).await,

@@ -33,7 +33,7 @@ pub async fn watch(app: &App, task_id: String) -> Result<Exit> {
         ));
         return Ok(Exit::Failure);
     };
-    app.format.report(&task, verdict::render)?;
+    verdict::report(app, &task).await?;
     Ok(Exit::success_if(task.outcome.status == Status::ReadyForReview))
 }
 

@@ -1,34 +1,51 @@
-//! Reading a task's diff and prompt, and reverting it.
+//! Reading a task's diff, prompt and steps.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use console::style;
-use protocol::Result;
-use protocol::calls::{self, Call, GetDiff, GetPrompt, Page, Reverted};
+use protocol::calls::{Call, GetDiff, GetPrompt, GetSteps, Page};
+use protocol::{Result, Step};
 use serde_json::json;
 
 use crate::app::{App, Exit};
-use crate::args::{Revert, Which};
-use crate::terminal::{one_line, safe};
+use crate::args::Which;
+use crate::subject::Subject;
+use crate::terminal::{Format, complain, print_if_read, safe, typed_path};
 
-pub async fn diff(app: &App, which: &Which, path: Option<String>) -> Result<Exit> {
-    let task_id = crate::tasks::task_id(app, which).await?;
-    let diff = all_pages(app, |offset| GetDiff {
-        task_id: task_id.clone(),
-        path: path.clone(),
-        offset,
-        limit: None,
-    })
-    .await?;
+pub async fn diff(app: &App, which: &Which, path: Option<PathBuf>, chain: bool) -> Result<Exit> {
+    let subject = Subject::find(app, which).await?;
+    let call = GetDiff {
+        task_id: subject.task_id.to_string(),
+        path: path.as_deref().map(typed_path),
+        chain: Some(chain),
+        ..GetDiff::default()
+    };
+    let diff = all_pages(app, |offset| GetDiff { offset, ..call.clone() }).await?;
     // In a pipe it must stay a patch that applies, byte for byte.
     let text = |diff: &str| if std::io::stdout().is_terminal() { coloured(diff) } else { diff.to_owned() };
-    print_whole(app, &diff, text)
+    print_whole(app, &subject, &diff, text)
 }
 
 pub async fn prompt(app: &App, which: &Which) -> Result<Exit> {
-    let task_id = crate::tasks::task_id(app, which).await?;
-    let prompt = all_pages(app, |offset| GetPrompt { task_id: task_id.clone(), offset, limit: None }).await?;
-    print_whole(app, &prompt, safe)
+    let subject = Subject::find(app, which).await?;
+    let call = GetPrompt { task_id: subject.task_id.to_string(), ..GetPrompt::default() };
+    let prompt = all_pages(app, |offset| GetPrompt { offset, ..call.clone() }).await?;
+    print_whole(app, &subject, &prompt, safe)
+}
+
+pub async fn log(app: &App, which: &Which) -> Result<Exit> {
+    let subject = Subject::find(app, which).await?;
+    let steps = app.client.call(&GetSteps { task_id: subject.task_id.to_string() }).await?.value;
+    app.format.report(&steps, |steps| {
+        let lines: String = steps.iter().map(Step::to_string).collect();
+        format!(
+            "{}\n{}",
+            subject.heading(),
+            if lines.is_empty() { "No steps.\n".into() } else { safe(&lines) }
+        )
+    })?;
+    Ok(Exit::Success)
 }
 
 async fn all_pages<C: Call<Reply = Page>>(app: &App, page_at: impl Fn(Option<u64>) -> C) -> Result<String> {
@@ -41,22 +58,15 @@ async fn all_pages<C: Call<Reply = Page>>(app: &App, page_at: impl Fn(Option<u64
     Ok(whole)
 }
 
-fn print_whole(app: &App, whole: &str, text: impl FnOnce(&str) -> String) -> Result<Exit> {
-    app.format
-        .report(&json!({ "total_bytes": whole.len(), "text": whole }), |_| text(whole))
-        .map(|()| Exit::Success)
-}
-
-pub async fn revert(app: &App, Revert { which, paths, dry_run, reapply }: Revert) -> Result<Exit> {
-    let call = calls::Revert {
-        task_id: crate::tasks::task_id(app, &which).await?,
-        paths,
-        dry_run: Some(dry_run),
-        reapply: Some(reapply),
-    };
-    let reverted = app.client.call(&call).await?.value;
-    app.format.report(&reverted, reverted_text)?;
-    Ok(Exit::success_if(reverted.conflicts.is_empty()))
+fn print_whole(app: &App, subject: &Subject, whole: &str, text: impl FnOnce(&str) -> String) -> Result<Exit> {
+    if app.format == Format::Json {
+        let reply = json!({ "total_bytes": whole.len(), "text": whole });
+        app.format.report(&subject.beside(&reply), |_| String::new())?;
+    } else if print_if_read(&text(whole))? {
+        // Last, where a long text has not scrolled it away.
+        complain(&subject.aside());
+    }
+    Ok(Exit::Success)
 }
 
 fn coloured(diff: &str) -> String {
@@ -74,18 +84,4 @@ fn coloured(diff: &str) -> String {
         format!("{shown}\n")
     };
     diff.split_terminator('\n').map(colour).collect()
-}
-
-fn reverted_text(reverted: &Reverted) -> String {
-    let groups = [
-        (style(if reverted.dry_run { "would restore" } else { "restored" }).green(), &reverted.restored, ""),
-        (style("conflict").red(), &reverted.conflicts, "  (edited since; left alone)"),
-        (style("skipped").yellow(), &reverted.skipped, "  (may be yours; name it with --path)"),
-    ];
-    let lines = groups.iter().flat_map(|(label, paths, hint)| {
-        paths.iter().map(move |path| format!("{label}  {}{hint}\n", one_line(path)))
-    });
-    Some(lines.collect::<String>())
-        .filter(|text| !text.is_empty())
-        .unwrap_or_else(|| "Nothing to restore.\n".into())
 }

@@ -1,8 +1,8 @@
 //! Starting, showing and cancelling tasks.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use protocol::calls::{self, Cancel, GetResult, Implement, List};
+use protocol::calls::{self, Cancel, GetResult, Implement};
 use protocol::{ErrorCode, Result, Status, TaskId, TaskView};
 use task::RunDir;
 use task::journal::read_state;
@@ -10,7 +10,8 @@ use task::link::{cancel_directly, live_tasks};
 
 use crate::app::{App, Exit};
 use crate::args::{Continue, Effort, Run, Start, Which};
-use crate::verdict;
+use crate::subject::{Subject, absolute, reference};
+use crate::{live, verdict};
 
 pub async fn run_task(app: &App, run: Run) -> Result<Exit> {
     let call = Implement {
@@ -49,29 +50,34 @@ pub async fn continue_task(app: &App, Continue { id, feedback, allow, start }: C
 
 async fn started(app: &App, task: TaskView, start: &Start) -> Result<Exit> {
     if !start.detach {
-        return crate::live::watch(app, task.task_id.to_string()).await;
+        return live::watch(app, task.task_id.to_string()).await;
     }
     app.format.report(&task, |task| format!("{}\n", task.task_id)).map(|()| Exit::Success)
 }
 
 pub async fn show(app: &App, which: &Which) -> Result<Exit> {
-    let task = app.client.call(&GetResult { task_id: task_id(app, which).await? }).await?.value;
-    app.format.report(&task, verdict::render)?;
+    let task = app.client.call(&GetResult { task_id: reference(app, which).await? }).await?.value;
+    verdict::report(app, &task).await?;
     Ok(Exit::success_if(task.outcome.status == Status::ReadyForReview || !task.outcome.status.has_ended()))
 }
 
 /// Goes straight to the runner if the daemon or its database cannot help.
 pub async fn cancel(app: &App, which: &Which) -> Result<Exit> {
-    let through_daemon = async { app.client.call(&Cancel { task_id: task_id(app, which).await? }).await };
+    let through_daemon = async { app.client.call(&Cancel { task_id: reference(app, which).await? }).await };
     let task = match through_daemon.await {
         Err(error) if matches!(error.code, ErrorCode::DaemonUnavailable | ErrorCode::DatabaseUnavailable) => {
             let reference =
-                which.id.clone().or_else(|| running_at(app, &which.dir).map(|task| task.to_string()));
-            cancel_directly(&app.dir, &reference.ok_or(error)?).await?
+                which.id.clone().or_else(|| running_at(app, which.dir()).map(|task| task.to_string()));
+            let task = cancel_directly(&app.dir, &reference.ok_or(error)?).await?;
+            app.format.report(&task, |task| verdict::render(task, &Subject::untitled(task.task_id)))?;
+            task
         }
-        reply => reply?.value,
+        reply => {
+            let task = reply?.value;
+            verdict::report(app, &task).await?;
+            task
+        }
     };
-    app.format.report(&task, verdict::render)?;
     Ok(Exit::success_if(task.outcome.status.has_ended()))
 }
 
@@ -83,23 +89,6 @@ fn running_at(app: &App, dir: &Path) -> Option<TaskId> {
     live_tasks(&app.dir).into_iter().find(is_here)
 }
 
-pub async fn task_id(app: &App, which: &Which) -> Result<String> {
-    if let Some(id) = &which.id {
-        return Ok(id.clone());
-    }
-    let dir = absolute(&which.dir)?;
-    let latest = app.client.call(&List { workspace_root: Some(dir.clone()), limit: 1 }).await?.value;
-    latest.first().map(|task| task.task_id.to_string()).ok_or_else(|| {
-        ErrorCode::TaskNotFound
-            .with(format!("No task has run in {}. Give an id from `deepseek-subagent list`.", dir.display()))
-    })
-}
-
 fn request_id(start: &Start) -> String {
     start.request_id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string())
-}
-
-pub fn absolute(dir: &Path) -> Result<PathBuf> {
-    std::path::absolute(dir)
-        .map_err(|error| ErrorCode::InvalidArguments.with(format!("Cannot resolve {dir:?}: {error}.")))
 }

@@ -36,10 +36,15 @@ impl Format {
 
 /// A reader that has gone away is no error.
 pub fn print(text: &str) -> Result<()> {
+    print_if_read(text).map(drop)
+}
+
+/// Returns whether the reader stayed to the end.
+pub fn print_if_read(text: &str) -> Result<bool> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("write the output"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("write the output"),
     }
 }
 
@@ -107,4 +112,18 @@ pub fn short_path(path: &Path) -> String {
 /// "1 file", "2 files".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Each path on one line, with the largest groups of a long list as `DIR/ (N files)`.
+pub fn collapsed(paths: &[String]) -> Vec<String> {
+    let entry = |(path, files): (String, usize)| match files {
+        1 => one_line(&path),
+        _ => format!("{} ({})", one_line(&path), count(files, "file")),
+    };
+    protocol::lists::collapse(paths).into_iter().map(entry).collect()
+}
+
+/// A path from the command line as a request takes it. One that is not UTF-8 is quoted.
+pub fn typed_path(path: &Path) -> String {
+    path.to_str().map_or_else(|| changes::shown(path), str::to_owned)
 }

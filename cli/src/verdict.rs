@@ -1,27 +1,44 @@
 //! A task as text: the cause first, then the summary, the diffstat, the check and the cost.
 
 use console::{Alignment, StyledObject, measure_text_width, pad_str, style};
-use protocol::{ChangedFile, CheckStatus, Outcome, Status, TaskView, Verification, wire_name};
+use protocol::{ChangedFile, CheckStatus, Outcome, Result, Status, TaskView, Verification, wire_name};
+use serde::Serialize;
 
-use crate::terminal::{count, money, one_line, safe};
+use crate::app::App;
+use crate::subject::Subject;
+use crate::terminal::{collapsed, count, money, one_line, safe};
 
 const MAX_LISTED: usize = 40;
 const MAX_BAR: u64 = 30;
 
-pub fn render(task: &TaskView) -> String {
+pub async fn report(app: &App, task: &TaskView) -> Result<()> {
+    let subject = Subject::with_id(app, task.task_id).await;
+    app.format.report(&Titled { task, title: &subject.title }, |_| render(task, &subject))
+}
+
+#[derive(Serialize)]
+struct Titled<'a> {
+    #[serde(flatten)]
+    task: &'a TaskView,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    title: &'a str,
+}
+
+pub fn render(task: &TaskView, subject: &Subject) -> String {
     let (outcome, id) = (&task.outcome, task.task_id.short());
     let mut causes: Vec<String> = outcome.error.iter().map(|error| wire_name(&error.code)).collect();
     causes.extend(outcome.reasons.iter().map(wire_name));
-    causes.extend(
-        [(task.reverted, "reverted"), (task.expired, "expired")]
-            .iter()
-            .filter(|(set, _)| *set)
-            .map(|(_, word)| (*word).to_owned()),
-    );
+    for (is_set, word) in
+        [(task.reverted, "reverted"), (task.partly_reverted, "partly reverted"), (task.expired, "expired")]
+    {
+        if is_set {
+            causes.push(word.to_owned());
+        }
+    }
     let causes = if causes.is_empty() { String::new() } else { format!(" ({})", causes.join(", ")) };
     let follows =
         task.parent_task_id.map_or(String::new(), |parent| format!(", continuing {}", parent.short()));
-    let mut lines = vec![format!("{}{causes}  task {id}{follows}", status(outcome.status))];
+    let mut lines = vec![format!("{}{causes}  {}{follows}", status(outcome.status), subject.heading())];
     lines.extend(outcome.error.iter().map(|error| safe(&error.message)));
     lines.extend(outcome.notes.iter().map(|note| format!("Note: {}", safe(note))));
     if let Some(seconds) = task.elapsed_seconds {
@@ -41,6 +58,7 @@ pub fn render(task: &TaskView) -> String {
         ("Out of scope", &outcome.out_of_scope),
         ("Uncertain (may be your edits)", &outcome.uncertain),
         ("Changed by others", &outcome.changed_by_others),
+        ("Changed by the check", &outcome.changed_by_check),
         ("Byproducts", &outcome.byproducts),
         ("Changed since", &task.workspace_changed_since_capture),
     ] {
@@ -50,6 +68,16 @@ pub fn render(task: &TaskView) -> String {
         outcome.verification.iter().map(|verification| check(verification, outcome.repair_rounds_used)),
     );
     lines.push(cost(outcome));
+    if let Some(chain) = task.chain {
+        let files = chain
+            .files_changed
+            .map_or(String::new(), |files| format!(", {} changed", count(files as usize, "file")));
+        lines.push(format!(
+            "Chain: {}{files}, {}",
+            count(chain.tasks as usize, "task"),
+            money(Some(chain.cost_usd))
+        ));
+    }
     if !outcome.changed_files.is_empty() && !task.reverted && !task.expired {
         lines.push(
             style(format!("Review: deepseek-subagent diff {id}    Undo: deepseek-subagent revert {id}"))
@@ -80,14 +108,25 @@ fn quoted(text: &str) -> String {
 }
 
 fn listed(paths: &[String]) -> String {
-    let shown = paths.iter().take(MAX_LISTED).map(|path| one_line(path));
-    let more = (paths.len() > MAX_LISTED).then(|| format!("and {} more", paths.len() - MAX_LISTED));
-    shown.chain(more).collect::<Vec<_>>().join(", ")
+    let mut shown = collapsed(paths);
+    let more = shown.len().saturating_sub(MAX_LISTED);
+    shown.truncate(MAX_LISTED);
+    if more > 0 {
+        shown.push(format!("and {more} more"));
+    }
+    shown.join(", ")
+}
+
+fn name(file: &ChangedFile) -> String {
+    match &file.from {
+        Some(from) => format!("{} => {}", one_line(from), one_line(&file.path)),
+        None => one_line(&file.path),
+    }
 }
 
 fn diffstat(files: &[ChangedFile]) -> String {
     let shown: Vec<(String, &ChangedFile)> =
-        files.iter().take(MAX_LISTED).map(|file| (one_line(&file.path), file)).collect();
+        files.iter().take(MAX_LISTED).map(|file| (name(file), file)).collect();
     let width = shown.iter().map(|(path, _)| measure_text_width(path)).max().unwrap_or(0);
     let largest =
         files.iter().map(|file| file.added.unwrap_or(0) + file.removed.unwrap_or(0)).max().unwrap_or(0);

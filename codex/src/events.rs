@@ -6,7 +6,6 @@ use serde::Deserialize;
 pub enum Event {
     ThreadStarted(String),
     Command(String),
-    Patched(Vec<String>),
     Message(String),
     TurnCompleted,
     TurnFailed(String),
@@ -30,13 +29,6 @@ struct Item {
     kind: String,
     command: String,
     text: String,
-    status: String,
-    changes: Vec<Patched>,
-}
-
-#[derive(Deserialize)]
-struct Patched {
-    path: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,9 +43,6 @@ pub fn parse_event(line: &[u8]) -> Option<Event> {
     Some(match (&*kind, &*item.kind) {
         ("thread.started", _) => Event::ThreadStarted(thread_id),
         ("item.started", "command_execution") => Event::Command(without_shell(&item.command).to_owned()),
-        ("item.completed", "file_change") if item.status == "completed" => {
-            Event::Patched(item.changes.into_iter().map(|change| change.path).collect())
-        }
         ("item.completed", "agent_message") => Event::Message(item.text),
         ("turn.completed", _) => Event::TurnCompleted,
         ("turn.failed", _) => Event::TurnFailed(error.message),

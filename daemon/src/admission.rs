@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::context::{Daemon, RequestContext};
 use crate::db::tasks::{NewTask, Reversion};
+use crate::lookup::Retry;
 use crate::scheduler::{Occupancy, Purpose};
 use crate::settings::Settings;
 use crate::workspace::{Workspace, look_at};
@@ -42,8 +43,15 @@ pub async fn continue_task(
     let request_id = call.request_id.clone();
     let spec = arguments::follow_up(call, db::tasks::spec(daemon.tasks.db().await?, parent_id).await?)?;
     let workspace = Workspace::reopen(&earlier.identity.root).await?;
-    let reverted = earlier.reversion != Reversion::No;
-    let parent = Parent { task_id: parent_id, summary: earlier.outcome.summary, reverted };
+    let chain = db::chains::up_to(daemon.tasks.db().await?, parent_id).await?;
+    let parent = Parent {
+        task_id: parent_id,
+        chain: chain.iter().map(|task| task.id).collect(),
+        summary: earlier.outcome.summary,
+        reverted: chain
+            .iter()
+            .any(|task| daemon.tasks.unrecorded.get(task.id).unwrap_or(task.reversion) != Reversion::No),
+    };
     admit(&daemon, &request_id, spec, workspace, Some(parent), request).await
 }
 
@@ -61,7 +69,7 @@ async fn admit(
         return replay(daemon, id, audience).await;
     }
     let job = prepare(daemon, spec, &workspace, parent, caller, audience).await?;
-    lookup::capture_late_in(&daemon.tasks, &workspace).await?;
+    lookup::capture_late_in(&daemon.tasks, &workspace, Retry::Always).await?;
 
     let admission = daemon.admission.lock().await;
     if let Some(id) = resent(daemon, workspace.root(), request_id, &fingerprint).await? {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use jiff::Timestamp;
 use protocol::calls::Progress;
 use protocol::{Activity, Status, TaskId, TaskView};
-use task::journal::Line;
+use task::journal::{Entry, Line};
 use task::verdict::{self, Verdict};
 use task::{Identity, RunDir, State};
 use tokio::sync::watch;
@@ -53,14 +53,17 @@ struct News {
     activities: VecDeque<Activity>,
     activity_count: u64,
     edited: HashSet<String>,
+    /// Changed files that a collapsed list does not name.
+    edited_unnamed: usize,
 }
 
 impl News {
     fn add(&mut self, line: Line) {
+        if let Entry::Changed { paths, count, .. } = &line.entry {
+            self.edited.extend(paths.iter().cloned());
+            self.edited_unnamed += count.saturating_sub(paths.len());
+        }
         if let Some(activity) = line.entry.activity() {
-            if let Activity::Edit(path) = &activity {
-                self.edited.insert(path.clone());
-            }
             if self.activities.len() == KEPT_ACTIVITIES {
                 self.activities.pop_front();
             }
@@ -149,7 +152,12 @@ impl LiveTask {
         let unseen = usize::try_from(news.activity_count.saturating_sub(seen)).unwrap_or(usize::MAX);
         let activities =
             news.activities.iter().skip(news.activities.len().saturating_sub(unseen)).cloned().collect();
-        Progress { task, activities, files_edited: news.edited.len(), seen: news.activity_count }
+        Progress {
+            task,
+            activities,
+            files_edited: news.edited.len() + news.edited_unnamed,
+            seen: news.activity_count,
+        }
     }
 }
 

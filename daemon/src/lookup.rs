@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::{Error, ErrorCode, Result, TaskId};
+use protocol::{Error, ErrorCode, OrLog, Result, TaskId};
+use task::{Identity, Work};
 use tokio::time::Instant;
 
 use crate::db;
@@ -41,17 +42,28 @@ pub async fn task_id(tasks: &Arc<Supervisor>, reference: &str) -> Result<TaskId>
 /// The task, once it has ended or the deadline has come. This is where a task whose runner died
 /// unseen gets its changes captured.
 pub async fn find(tasks: &Arc<Supervisor>, id: TaskId, deadline: Instant) -> Result<Found> {
-    let task = match tasks.live.get(id) {
-        Some(live) => return Ok(await_end(live, deadline).await),
-        None => db::tasks::get(tasks.db().await?, id).await?,
+    let mut found = match tasks.live.get(id) {
+        Some(live) => await_end(live, deadline).await,
+        None => {
+            let task = db::tasks::get(tasks.db().await?, id).await?;
+            let capture =
+                if task.captured || task.expired { None } else { capture_late(tasks, &task.identity).await };
+            match capture {
+                Some(live) => await_end(live, deadline.max(Instant::now() + SHORT_WAIT)).await,
+                None => Found::Ended(Box::new(task)),
+            }
+        }
     };
-    if !task.captured
-        && !task.expired
-        && let Some(live) = tasks.capture_late(&task.identity)
-    {
-        return Ok(await_end(live, deadline.max(Instant::now() + SHORT_WAIT)).await);
+    if let Found::Ended(task) = &mut found {
+        task.reversion = tasks.unrecorded.get(id).unwrap_or(task.reversion);
     }
-    Ok(Found::Ended(Box::new(task)))
+    Ok(found)
+}
+
+/// Starts the capture, unless the project is busy or is no longer there.
+async fn capture_late(tasks: &Arc<Supervisor>, identity: &Identity) -> Option<Arc<LiveTask>> {
+    Workspace::reopen(&identity.root).await.or_log("capture for a dead runner")?;
+    tasks.capture_late(identity, Work::RecoverLate)
 }
 
 async fn await_end(live: Arc<LiveTask>, deadline: Instant) -> Found {
@@ -85,12 +97,22 @@ pub async fn find_captured(tasks: &Arc<Supervisor>, id: TaskId, wanted: &str) ->
     Ok(task)
 }
 
+/// Whether a capture that has failed before is worth another process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Retry {
+    /// The project is about to be written to, which would spoil a later capture.
+    Always,
+    Never,
+}
+
 /// Captures for every task that died unseen in or around the workspace.
-pub async fn capture_late_in(tasks: &Arc<Supervisor>, workspace: &Workspace) -> Result<()> {
+pub async fn capture_late_in(tasks: &Arc<Supervisor>, workspace: &Workspace, retry: Retry) -> Result<()> {
     for task in db::tasks::uncaptured(tasks.db().await?).await? {
-        if task.has_ended
+        let is_due =
+            task.has_ended && (retry == Retry::Always || !tasks.captured_late().contains(&task.identity.id));
+        if is_due
             && Workspace::recorded(&task.identity.root).overlaps(workspace)
-            && let Some(live) = tasks.capture_late(&task.identity)
+            && let Some(live) = capture_late(tasks, &task.identity).await
         {
             live.verdict_by(Instant::now() + SHORT_WAIT).await;
         }

@@ -1,6 +1,5 @@
 //! Answers questions about the installation and its history. None of it is billed.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use codex::{Codex, Probe};
@@ -8,15 +7,15 @@ use guard::Locks;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use protocol::calls::{
-    Caller, CodexInfo, Finding, GetSpend, GetStatus, Inspect, KeySource, List, Overview, Reply, Spend,
+    Caller, CodexInfo, Finding, GetSpend, GetStatus, Inspect, KeySource, Overview, Reply, Spend,
 };
-use protocol::{OrLog, Result, TaskSummary, blocking};
+use protocol::{Result, blocking};
 
 use crate::context::{Daemon, RequestContext};
 use crate::db::history;
+use crate::listing::{filter_root, with_live_figures};
 use crate::settings::Settings;
-use crate::workspace::{Workspace, look_at};
-use crate::{credentials, db, lookup};
+use crate::{credentials, db};
 
 const RECENT_TASKS: u32 = 5;
 
@@ -37,7 +36,7 @@ pub async fn status(
         let mut recent = history::latest(db, root.as_deref(), RECENT_TASKS + active.len() as u32).await?;
         recent.retain(|task| task.status.has_ended());
         recent.truncate(RECENT_TASKS as usize);
-        Ok((with_live_figures(&daemon, active), recent))
+        Ok((with_live_figures(&daemon, active), with_live_figures(&daemon, recent)))
     };
     let tasks = tasks.await;
     let (key, settings) = read_setup(&daemon, &caller).await?;
@@ -54,18 +53,6 @@ pub async fn status(
         active_tasks,
         recent_tasks,
     }))
-}
-
-pub async fn list(daemon: Arc<Daemon>, call: List, _: RequestContext) -> Result<Reply<Vec<TaskSummary>>> {
-    let root = filter_root(&daemon, call.workspace_root).await?;
-    let db = daemon.tasks.db().await?;
-    let mut tasks = history::latest(db, root.as_deref(), call.limit).await?;
-    for above in root.iter().flat_map(|root| root.ancestors().skip(1)) {
-        if tasks.is_empty() {
-            tasks = history::latest(db, Some(above), call.limit).await?;
-        }
-    }
-    Ok(with_live_figures(&daemon, tasks).into())
 }
 
 pub async fn spend(daemon: Arc<Daemon>, call: GetSpend, _: RequestContext) -> Result<Reply<Vec<Spend>>> {
@@ -135,36 +122,4 @@ async fn read_setup(daemon: &Daemon, caller: &Caller) -> Result<(Result<KeySourc
     let (dir, caller) = (daemon.dir.clone(), caller.clone());
     blocking(move || Ok((credentials::find(&caller, &dir).map(|(_, source)| source), Settings::load(&dir))))
         .await
-}
-
-/// The stored spelling of a directory that a query is limited to. It may no longer exist.
-async fn filter_root(daemon: &Daemon, path: Option<PathBuf>) -> Result<Option<PathBuf>> {
-    let Some(path) = path else { return Ok(None) };
-    let opened = path.clone();
-    let open = move || {
-        if opened.is_absolute() && !opened.exists() {
-            Ok(Workspace::recorded(&opened))
-        } else {
-            Workspace::open(&opened)
-        }
-    };
-    let workspace = look_at(&path, open).await?;
-    // A database that fails here is reported by the query that follows.
-    lookup::capture_late_in(&daemon.tasks, &workspace).await.or_log("capture for a dead runner");
-    Ok(Some(workspace.root().to_owned()))
-}
-
-fn with_live_figures(daemon: &Daemon, mut tasks: Vec<TaskSummary>) -> Vec<TaskSummary> {
-    for task in tasks.iter_mut().filter(|task| !task.status.has_ended()) {
-        if let Some(live) = daemon.tasks.live.get(task.task_id) {
-            (task.status, task.cost_usd) = match live.verdict() {
-                Some(verdict) => (verdict.outcome.status, verdict.outcome.cost_usd),
-                None => {
-                    let so_far = live.view().outcome;
-                    (so_far.status, so_far.cost_usd)
-                }
-            };
-        }
-    }
-    tasks
 }

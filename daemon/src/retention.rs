@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use protocol::calls::{Collect, Collected, Reply};
-use protocol::{OrLog, Result, blocking};
+use protocol::{OrLog, Result, TaskId, blocking};
 use tokio::time::sleep;
 
 use crate::context::{Daemon, RequestContext};
-use crate::db::history;
+use crate::db::{self, history};
 use crate::settings::Settings;
 
 /// Long enough not to compete with the request that started the daemon.
@@ -49,6 +49,7 @@ async fn sweep(daemon: &Daemon) -> Result<Collected> {
     let settings = load_settings(daemon).await?;
     let mut collected =
         Collected { expired_tasks: Vec::new(), freed_bytes: trim_content(daemon, &settings).await? };
+    collected.freed_bytes += release_forgotten_starts(daemon).await?;
     if settings.retention_days == 0 {
         return Ok(collected);
     }
@@ -81,6 +82,34 @@ async fn sweep(daemon: &Daemon) -> Result<Collected> {
     collected.freed_bytes += blocking(move || Ok(delete())).await?;
     tracing::info!(tasks = collected.expired_tasks.len(), bytes = collected.freed_bytes, "expired");
     Ok(collected)
+}
+
+/// A runner that is killed just after its capture leaves its starting point behind. Returns the bytes freed.
+async fn release_forgotten_starts(daemon: &Daemon) -> Result<u64> {
+    let runs = daemon.dir.runs();
+    let with_start = blocking(move || {
+        let runs = fs::read_dir(runs)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|run| changes::holds_a_start(&run.path()));
+        Ok(runs.filter_map(|run| run.file_name().to_str()?.parse().ok()).collect::<Vec<TaskId>>())
+    });
+    let mut freed = 0;
+    for task in with_start.await? {
+        if daemon.tasks.live.get(task).is_none()
+            && db::tasks::has_diff(daemon.tasks.db().await?, task).await?
+        {
+            let run = daemon.dir.run(task);
+            let release = move || {
+                let before = size(&run);
+                changes::release(&run).map_err(guard::explain)?;
+                Ok(before.saturating_sub(size(&run)))
+            };
+            freed += blocking(release).await?;
+        }
+    }
+    Ok(freed)
 }
 
 /// A running task has pinned its content, so trimming cannot harm it.

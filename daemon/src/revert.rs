@@ -1,106 +1,201 @@
-//! Undoes a task's changes in place, or puts them back.
+//! Undoes the changes of a task or a chain in place, or puts them back.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use changes::{Direction, Record};
-use guard::{Guard, explain, relative_path};
-use protocol::calls::{Caller, Reply, Revert, Reverted};
-use protocol::{Context, ErrorCode, Result};
+use changes::{Direction, Naming, Record, StepNumber, shown};
+use guard::{Guard, explain};
+use protocol::calls::{Audience, Caller, Reply, Revert, Reverted};
+use protocol::{ConfigDir, Error, ErrorCode, OrLog, Result, TaskId, blocking};
 use task::RunDir;
 
 use crate::context::{Daemon, RequestContext};
 use crate::db::tasks::Reversion;
+use crate::lookup::{self, Retry};
 use crate::scheduler::{Occupancy, Purpose};
-use crate::workspace::Workspace;
-use crate::{db, lookup, permission};
+use crate::{db, moved, permission, records};
 
 pub async fn revert(daemon: Arc<Daemon>, call: Revert, request: RequestContext) -> Result<Reply<Reverted>> {
-    let paths = named_paths(call.paths)?;
+    let revert = changes::Revert {
+        paths: named_paths(&call)?,
+        direction: direction(&call)?,
+        dry_run: call.dry_run == Some(true),
+    };
     let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
-    let task = lookup::find_captured(&daemon.tasks, id, "saved content").await?;
-    let workspace = Workspace::reopen(&task.identity.root).await?;
-    lookup::capture_late_in(&daemon.tasks, &workspace).await?;
-    let _claim =
-        daemon.tasks.scheduler.claim(Occupancy { task: id, purpose: Purpose::Reverting, workspace })?;
+    let task = lookup::find_ended(&daemon.tasks, id).await?;
+    if task.expired {
+        return Err(lookup::expired(id, "saved content"));
+    }
+    let workspace = moved::workspace_of(&daemon, &task, call.moved_to, &request.caller).await?;
+    lookup::capture_late_in(&daemon.tasks, &workspace, Retry::Always).await?;
 
     let db = daemon.tasks.db().await?;
-    let direction = if call.reapply == Some(true) { Direction::Reapply } else { Direction::Undo };
-    let follow_ups =
-        if direction == Direction::Undo { db::tasks::standing_follow_ups(db, id).await? } else { Vec::new() };
-    if !follow_ups.is_empty() {
-        let message = format!(
-            "Its follow-ups build on it. Revert them first, in this order: {}.",
-            follow_ups.join(", ")
-        );
-        return Err(ErrorCode::FollowUpsStand.with(message).about(id));
+    let ids = |members: Vec<db::chains::Member>| members.into_iter().map(|task| task.id).collect::<Vec<_>>();
+    let mut follow_ups = ids(db::chains::after(db, id).await?);
+    let mut tasks = vec![id];
+    if call.chain == Some(true) {
+        tasks = [ids(db::chains::up_to(db, id).await?), std::mem::take(&mut follow_ups)].concat();
+    }
+    for task in &tasks {
+        lookup::find_captured(&daemon.tasks, *task, "saved content").await?;
     }
 
-    let (run, dry_run, whole) = (RunDir::new(&daemon.dir, id), call.dry_run == Some(true), paths.is_empty());
-    let revert = changes::Revert { paths, direction, dry_run };
-    let rewrite = move || rewrite(&task.identity.root, &run, revert, &request.caller);
-    let Some(done) = tokio::task::spawn_blocking(rewrite).await.context("revert")?? else {
-        return Ok(Reverted { dry_run, ..Reverted::default() }.into());
-    };
-    if !dry_run {
-        let reversion = match direction {
-            Direction::Undo
-                if done.wholly_undone && (done.skipped.is_empty() || !done.restored.is_empty()) =>
-            {
-                Reversion::Wholly
-            }
-            _ if done.restored.is_empty() => task.reversion,
-            Direction::Reapply if whole && done.conflicts.is_empty() => Reversion::No,
-            _ => Reversion::Partly,
-        };
-        db::tasks::set_reversion(db, id, reversion).await?;
+    let root = workspace.root().to_owned();
+    let occupancy = Occupancy { task: id, purpose: Purpose::Reverting, workspace };
+    let _claim = if revert.dry_run { None } else { Some(daemon.tasks.scheduler.claim(occupancy)?) };
+    let rewrite = Rewrite { dir: daemon.dir.clone(), root, tasks, follow_ups, caller: request.caller };
+    let asked = revert.clone();
+    let (recorded, done) = blocking(move || rewrite.run(asked)).await.map_err(|error| error.about(id))?;
+    if !revert.dry_run {
+        record_reversions(&daemon, &recorded, &done.reversions).await;
+        let direction = revert.direction;
         tracing::info!(task = %id, ?direction, restored = done.restored.len(), conflicts = done.conflicts.len(), "reverted");
     }
-    let shown = |paths: Vec<PathBuf>| paths.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-    Ok(Reverted {
-        restored: shown(done.restored),
-        conflicts: shown(done.conflicts),
-        skipped: shown(done.skipped),
-        dry_run,
+    Ok(reply(&done, &revert, request.audience).into())
+}
+
+fn direction(call: &Revert) -> Result<Direction> {
+    let invalid = |message| Err(ErrorCode::InvalidArguments.with(message));
+    match (call.reapply == Some(true), call.to_step) {
+        (true, Some(1..)) => invalid("reapply puts back all that was undone, and takes no to_step."),
+        (true, _) => Ok(Direction::Reapply),
+        (false, Some(1..)) if call.chain == Some(true) => invalid(
+            "to_step counts the steps of one task. Revert its follow-ups, then rewind it without chain.",
+        ),
+        (false, to_step) => Ok(Direction::Undo { to_step: StepNumber(to_step.unwrap_or(0)) }),
     }
-    .into())
 }
 
 /// An empty list or the root must not quietly stand for everything, the doubtful files included.
-fn named_paths(paths: Option<Vec<String>>) -> Result<Vec<PathBuf>> {
-    let invalid = |why: String| {
+fn named_paths(call: &Revert) -> Result<Vec<Naming>> {
+    let invalid = |why: &str| {
         ErrorCode::InvalidArguments.with(format!("paths: {why}. Leave paths out to revert the whole task."))
     };
-    if paths.as_ref().is_some_and(Vec::is_empty) {
-        return Err(invalid("the list is empty".into()));
+    let Some(texts) = &call.paths else { return Ok(Vec::new()) };
+    if texts.is_empty() {
+        return Err(invalid("the list is empty"));
     }
-    let parse = |text: &String| {
-        let path = relative_path(text)
-            .and_then(|path| if path.as_os_str().is_empty() { Err("is the project root") } else { Ok(path) });
-        path.map_err(|why| invalid(format!("{:?} {why}", protocol::text::head(text, 200))))
-    };
-    paths.iter().flatten().map(parse).collect()
+    let mut paths = Vec::new();
+    for text in texts {
+        let path = records::parse_path(text).map_err(|why| invalid(&why))?;
+        if path.as_os_str().is_empty() {
+            return Err(invalid(&format!("{text:?} is the project root")));
+        }
+        paths.push(Naming::Exact(path));
+    }
+    Ok(paths)
 }
 
-/// None for a task that ended before it could change anything.
-fn rewrite(
-    root: &Path,
-    run: &RunDir,
-    mut request: changes::Revert,
-    caller: &Caller,
-) -> Result<Option<changes::Reverted>> {
-    let Some(record) = Record::open(root, run.path()).map_err(explain)? else { return Ok(None) };
-    let changed: Vec<PathBuf> = record.files().into_iter().map(|file| file.path).collect();
-    if !request.paths.is_empty() {
-        let guard = Guard::load(&run.guard())?;
-        let lockfiles = request.paths.iter().flat_map(|path| guard.classification().lockfiles_with(path));
-        let lockfiles: Vec<PathBuf> =
-            lockfiles.map(Path::to_owned).filter(|lockfile| changed.contains(lockfile)).collect();
-        request.paths.extend(lockfiles);
+/// The part of a revert that blocks.
+struct Rewrite {
+    dir: ConfigDir,
+    root: PathBuf,
+    /// Oldest first.
+    tasks: Vec<TaskId>,
+    /// Those that are not being reverted, oldest first.
+    follow_ups: Vec<TaskId>,
+    caller: Caller,
+}
+
+impl Rewrite {
+    /// Also returns the tasks that have a record, in the order of the result's `reversions`.
+    fn run(&self, mut revert: changes::Revert) -> Result<(Vec<TaskId>, changes::Reverted)> {
+        let (recorded, records) = records::open_all(&self.dir, &self.tasks)?;
+        let named: Vec<PathBuf> =
+            revert.paths.iter().map(|(Naming::Exact(path) | Naming::Companion(path))| path.clone()).collect();
+        for task in recorded.iter().filter(|_| !named.is_empty()) {
+            let guard = Guard::load(&RunDir::new(&self.dir, *task).guard(), None)?;
+            let lockfiles = named.iter().flat_map(|path| guard.classification().lockfiles_with(path));
+            revert.paths.extend(lockfiles.map(|lockfile| Naming::Companion(lockfile.to_owned())));
+        }
+        if !revert.dry_run {
+            let touched = if named.is_empty() { changed_paths(&records) } else { named };
+            permission::check(&self.caller, &self.root, touched.iter().map(PathBuf::as_path))?;
+        }
+        let done = changes::revert(&self.root, &records, &revert).map_err(explain)?;
+        if !revert.dry_run && revert.direction != Direction::Reapply && done.restored.is_empty() {
+            self.refuse_if_follow_ups_overlap(&done.conflicts)?;
+        }
+        Ok((recorded, done))
     }
-    if !request.dry_run {
-        let touched = if request.paths.is_empty() { &changed } else { &request.paths };
-        permission::check(caller, root, touched.iter().map(PathBuf::as_path))?;
+
+    /// A revert that could do nothing, only because follow-ups build on every file, says what to do first.
+    fn refuse_if_follow_ups_overlap(&self, conflicts: &[PathBuf]) -> Result<()> {
+        let (follow_ups, records) = records::open_all(&self.dir, &self.follow_ups)?;
+        let mut overlapping = Vec::new();
+        let mut unexplained = conflicts.to_vec();
+        for (task, record) in follow_ups.iter().zip(&records).rev() {
+            let standing = record.standing_among(conflicts).map_err(explain)?;
+            if !standing.is_empty() {
+                overlapping.push(task.to_string());
+                unexplained.retain(|path| standing.binary_search(&path).is_err());
+            }
+        }
+        if overlapping.is_empty() || !unexplained.is_empty() {
+            return Ok(());
+        }
+        Err(follow_ups_stand(&overlapping))
     }
-    record.revert(&request).map(Some).map_err(explain)
+}
+
+fn changed_paths(records: &[Record]) -> Vec<PathBuf> {
+    let files = records.iter().flat_map(Record::files);
+    files.flat_map(|file| file.from.into_iter().chain([file.path])).collect()
+}
+
+fn follow_ups_stand(newest_first: &[String]) -> Error {
+    ErrorCode::FollowUpsStand.with(format!(
+        "Its follow-ups have changed the same lines. Revert the whole chain, or first these, in this order: {}.",
+        newest_first.join(", ")
+    ))
+}
+
+/// The files have changed by now, so a database that refuses must not fail the revert.
+async fn record_reversions(daemon: &Daemon, tasks: &[TaskId], reversions: &[changes::Reversion]) {
+    for (task, reversion) in tasks.iter().zip(reversions) {
+        let reversion = match reversion {
+            changes::Reversion::No => Reversion::No,
+            changes::Reversion::Partly => Reversion::Partly,
+            changes::Reversion::Wholly => Reversion::Wholly,
+        };
+        daemon.tasks.unrecorded.set(*task, reversion);
+    }
+    let supervisor = Arc::clone(&daemon.tasks);
+    let record = move || {
+        let supervisor = Arc::clone(&supervisor);
+        async move { supervisor.unrecorded.record(supervisor.db().await?).await }
+    };
+    if record().await.or_log("record a revert").is_none() {
+        tokio::spawn(db::keep_trying(record));
+    }
+}
+
+fn reply(done: &changes::Reverted, revert: &changes::Revert, audience: Audience) -> Reverted {
+    let list = |paths: &[PathBuf]| paths.iter().map(|path| shown(path)).collect();
+    let goal = if revert.direction == Direction::Reapply {
+        changes::Reversion::No
+    } else {
+        changes::Reversion::Wholly
+    };
+    let mut reply = Reverted {
+        restored: list(&done.restored),
+        removed: list(&done.removed),
+        conflicts: list(&done.conflicts),
+        skipped: list(&done.skipped),
+        not_found: list(&done.not_found),
+        complete: done.reversions.iter().all(|reversion| *reversion == goal),
+        dry_run: revert.dry_run,
+        totals: Default::default(),
+    };
+    if audience == Audience::Planner {
+        reply.totals.collapse("restored", &mut reply.restored);
+        reply.totals.collapse("removed", &mut reply.removed);
+        reply.totals.collapse("not_found", &mut reply.not_found);
+        // Naming a directory is how a planner gets at the files that it has to name one by one.
+        if revert.paths.is_empty() {
+            reply.totals.collapse("conflicts", &mut reply.conflicts);
+            reply.totals.collapse("skipped", &mut reply.skipped);
+        }
+    }
+    reply
 }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::brevity::{MAX_JSON_BYTES, shorten};
 use crate::context::{Daemon, RequestContext};
 use crate::handover::Handover;
-use crate::{admission, overview, pages, results, retention, revert};
+use crate::{admission, diff, listing, overview, results, retention, revert, story};
 
 /// Above what the shim reads in one line, so that a long argument gets its own error.
 const MAX_REQUEST_BYTES: usize = 40 << 20;
@@ -35,10 +35,12 @@ pub async fn serve(
         .query(results::cancel)
         .query(results::result)
         .query(results::watch)
-        .query(pages::diff)
-        .query(pages::prompt)
+        .query(diff::diff)
+        .query(story::prompt)
+        .query(story::steps)
         .query(overview::status)
-        .query(overview::list)
+        .query(listing::list)
+        .query(listing::summary)
         .query(overview::spend)
         .query(overview::inspect)
         .query(async |daemon: Arc<Daemon>, _: Ping, _| Ok(daemon.info().into()));

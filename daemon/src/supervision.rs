@@ -1,8 +1,8 @@
 //! Starts, follows, adopts and recovers runners. Nothing here polls, and nothing reruns a task.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use protocol::{ConfigDir, Context, ErrorCode, OrLog, Result, TaskId, blocking};
@@ -14,11 +14,10 @@ use tokio::sync::{Notify, OnceCell};
 
 use crate::db::{self, Db};
 use crate::live::{LiveTask, LiveTasks};
+use crate::reversions::UnrecordedReversions;
 use crate::scheduler::{Claim, Occupancy, Purpose, Scheduler};
 use crate::spawn::spawn_runner;
 use crate::workspace::Workspace;
-
-const MAX_COMMIT_PAUSE: Duration = Duration::from_secs(30);
 
 /// What to do if the runner goes without leaving a result.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +33,8 @@ pub struct Supervisor {
     pub live: LiveTasks,
     pub scheduler: Scheduler,
     pub task_ended: Notify,
+    pub unrecorded: UnrecordedReversions,
+    captured_late: Mutex<HashSet<TaskId>>,
     program: PathBuf,
     db: OnceCell<Db>,
 }
@@ -45,6 +46,8 @@ impl Supervisor {
             live: LiveTasks::default(),
             scheduler: Scheduler::default(),
             task_ended: Notify::new(),
+            unrecorded: UnrecordedReversions::default(),
+            captured_late: Mutex::default(),
             program,
             db: OnceCell::new(),
         })
@@ -78,19 +81,25 @@ impl Supervisor {
         }
     }
 
-    /// Has the changes of an ended task captured. `None` if its project is busy.
-    pub fn capture_late(self: &Arc<Self>, identity: &Identity) -> Option<Arc<LiveTask>> {
+    /// Has the changes of an ended task captured by `work`. `None` if its project is busy.
+    pub fn capture_late(self: &Arc<Self>, identity: &Identity, work: Work) -> Option<Arc<LiveTask>> {
         if let Some(under_way) = self.live.get(identity.id) {
             return Some(under_way);
         }
         let claim = self.scheduler.claim(writer(identity)).ok()?;
         let task = self.register(identity.clone());
+        self.captured_late().insert(identity.id);
         let (supervisor, followed) = (Arc::clone(self), Arc::clone(&task));
         tokio::spawn(async move {
-            let link = supervisor.spawn(&followed, Work::RecoverLate).await.ok();
+            let link = supervisor.spawn(&followed, work).await.ok();
             supervisor.follow(followed, claim, link, OnDeath::CaptureOnRequest).await;
         });
         Some(task)
+    }
+
+    /// The tasks for which this daemon has started a late capture.
+    pub fn captured_late(&self) -> MutexGuard<'_, HashSet<TaskId>> {
+        self.captured_late.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Takes up the tasks that the last daemon left running, whatever has become of them since.
@@ -199,16 +208,12 @@ impl Supervisor {
                 .ok_or_else(|| ErrorCode::DatabaseUnavailable.with("The database is not open yet."))?;
             db::tasks::finish(db, id, &verdict, ended_at).await
         };
-        let mut committed = commit().await;
+        let committed = commit().await;
         drop(claim);
         task.end(Arc::clone(&verdict));
         tracing::info!(task = %id, status = protocol::wire_name(&verdict.outcome.status), "ended");
-        let mut pause = Duration::from_millis(100);
-        while let Err(error) = committed {
-            tracing::error!(task = %id, "{error}");
-            tokio::time::sleep(pause).await;
-            pause = MAX_COMMIT_PAUSE.min(pause * 2);
-            committed = commit().await;
+        if committed.or_log("record a result").is_none() {
+            db::keep_trying(commit).await;
         }
         // The socket goes first: once the task is no longer live, a late capture may bind a new one.
         self.remove_socket(id).await;

@@ -2,15 +2,18 @@
 
 use std::fs;
 
-use changes::Record;
+use changes::{Record, Series, shown};
+use guard::explain;
 use protocol::calls::{Audience, Reply};
-use protocol::{Result, TaskView};
+use protocol::{Chain, OrLog, Result, TaskView, blocking, round_usd};
+use task::Identity;
 
 use crate::brevity::{MAX_JSON_BYTES, MAX_REPLY_BYTES};
 use crate::context::Daemon;
 use crate::db::tasks::Reversion;
 use crate::lookup::Found;
 use crate::workspace::look_at;
+use crate::{db, records};
 
 /// A planner gets the diff too, if it fits.
 pub async fn describe(daemon: &Daemon, found: Found, audience: Audience) -> Reply<TaskView> {
@@ -20,34 +23,92 @@ pub async fn describe(daemon: &Daemon, found: Found, audience: Audience) -> Repl
     };
     let mut view = TaskView::new(task.identity.id, task.identity.parent, task.outcome);
     view.reverted = task.reversion == Reversion::Wholly;
+    view.partly_reverted = task.reversion == Reversion::Partly;
     view.expired = task.expired;
-    if task.expired || view.outcome.changed_files.is_empty() {
-        return view.into();
+    if view.parent_task_id.is_some() {
+        view.chain = chain_of(daemon, &view).await.or_log("add up a chain");
     }
 
-    let (root, run) = (task.identity.root.clone(), daemon.dir.run(task.identity.id));
-    let is_reverted = view.reverted;
-    let stored = look_at(&task.identity.root, move || -> Result<_> {
-        let record = Record::open(&root, &run).map_err(guard::explain)?.filter(|_| !is_reverted);
+    let mut diff = None;
+    if !task.expired && !view.outcome.changed_files.is_empty() {
+        match look_at_changes(daemon, &task.identity, view.reverted, audience).await {
+            Ok(changes) => {
+                view.workspace_changed_since_capture = changes.changed_since;
+                view.diff_bytes = Some(changes.diff_bytes);
+                diff = changes.short_diff;
+            }
+            Err(error) => {
+                view.outcome.notes.push(format!("Whether the files have changed since is unknown. {error}"))
+            }
+        }
+    }
+    if audience == Audience::Planner {
+        collapse_lists(&mut view);
+    }
+    let text = diff.filter(|diff| fits(&view, diff));
+    if text.is_some() {
+        view.diff_bytes = None;
+    }
+    Reply { value: view, text }
+}
+
+struct Changes {
+    changed_since: Vec<String>,
+    diff_bytes: u64,
+    /// The diff, if a planner asks and it could fit in the reply.
+    short_diff: Option<String>,
+}
+
+async fn look_at_changes(
+    daemon: &Daemon,
+    task: &Identity,
+    is_reverted: bool,
+    audience: Audience,
+) -> Result<Changes> {
+    let (root, run) = (task.root.clone(), daemon.dir.run(task.id));
+    look_at(&task.root, move || {
+        let record = if is_reverted { None } else { Record::open(&run).map_err(explain)? };
+        let changed_since = record.map(|record| record.changed_since(&root)).unwrap_or_default();
         let diff = Record::diff_path(&run);
         let diff_bytes = diff.metadata().map_or(0, |file| file.len());
         let is_short = audience == Audience::Planner && diff_bytes <= MAX_REPLY_BYTES as u64;
-        let text = is_short.then(|| fs::read_to_string(&diff).ok()).flatten();
-        Ok((record.map(|record| record.changed_since()).unwrap_or_default(), diff_bytes, text))
-    });
-    match stored.await {
-        Ok((changed, diff_bytes, text)) => {
-            view.workspace_changed_since_capture =
-                changed.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-            let text = text.filter(|text| fits(&view, text));
-            view.diff_bytes = text.is_none().then_some(diff_bytes);
-            Reply { value: view, text }
-        }
-        Err(error) => {
-            view.outcome.notes.push(format!("Whether the files have changed since is unknown. {error}"));
-            view.into()
-        }
+        Ok(Changes {
+            changed_since: changed_since.iter().map(|path| shown(path)).collect(),
+            diff_bytes,
+            short_diff: if is_short { fs::read_to_string(&diff).or_log("read a diff") } else { None },
+        })
+    })
+    .await
+}
+
+async fn chain_of(daemon: &Daemon, view: &TaskView) -> Result<Chain> {
+    let members = db::chains::up_to(daemon.tasks.db().await?, view.task_id).await?;
+    // The task's own result may not be in the database yet.
+    let earlier = members.iter().filter(|task| task.id != view.task_id);
+    let cost_usd = round_usd(earlier.filter_map(|task| task.cost_usd).chain(view.outcome.cost_usd).sum());
+
+    let mut files_changed = None;
+    if members.iter().all(|task| !task.expired) {
+        let dir = daemon.dir.clone();
+        let tasks: Vec<_> = members.iter().map(|task| task.id).collect();
+        let count = move || {
+            let (_, records) = records::open_all(&dir, &tasks)?;
+            Series::join(&records, None).and_then(|series| series.count_files()).map_err(explain)
+        };
+        files_changed = blocking(count).await.or_log("count the files of a chain").map(|files| files as u64);
     }
+    Ok(Chain { tasks: members.len() as u64, files_changed, cost_usd })
+}
+
+fn collapse_lists(view: &mut TaskView) {
+    let TaskView { outcome, workspace_changed_since_capture, totals, .. } = view;
+    totals.collapse("out_of_scope", &mut outcome.out_of_scope);
+    totals.collapse("uncertain", &mut outcome.uncertain);
+    totals.collapse("overwritten", &mut outcome.overwritten);
+    totals.collapse("changed_by_others", &mut outcome.changed_by_others);
+    totals.collapse("changed_by_check", &mut outcome.changed_by_check);
+    totals.collapse("byproducts", &mut outcome.byproducts);
+    totals.collapse("workspace_changed_since_capture", workspace_changed_since_capture);
 }
 
 fn fits(view: &TaskView, diff: &str) -> bool {

@@ -6,6 +6,16 @@ use tokio::sync::{mpsc, oneshot};
 pub enum Edge {
     /// Codex has sent a request, which the provider has not seen yet.
     Request,
+    /// A reply is complete, and Codex will run these calls as soon as it sees them.
+    ToolCalls(Vec<ToolCall>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ToolCall {
+    /// The text of a patch.
+    Patch(String),
+    /// Any other call: its script, or what it types into a running command.
+    Other(String),
 }
 
 /// Lets the gateway go past one edge. Dropping it refuses.

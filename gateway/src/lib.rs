@@ -1,6 +1,7 @@
 //! The loopback server that stands between Codex and the provider. It alone holds the real key.
 
 mod edge;
+mod hold;
 mod ledger;
 mod meter;
 mod price;
@@ -9,7 +10,7 @@ mod relay;
 mod report;
 mod server;
 
-pub use edge::{Edge, Edges, Passage};
+pub use edge::{Edge, Edges, Passage, ToolCall};
 pub use ledger::Ledger;
 pub use meter::Budget;
 pub use price::{PRICES_DATED, Price, Rates};

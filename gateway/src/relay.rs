@@ -6,15 +6,17 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::Stream;
 use protocol::{Error, ErrorCode, Result, Usage};
 use reqwest::StatusCode;
 use serde::Deserialize;
+use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::edge::EdgeSender;
+use crate::edge::{Edge, EdgeSender};
+use crate::hold::Hold;
 use crate::meter::{Meter, PendingCharge};
 use crate::provider::{Fault, Provider};
 use crate::report::{Observer, Report};
@@ -36,15 +38,14 @@ impl Relay {
     /// The reply's stream, once its first event has come. An error ends the task.
     pub async fn forward(self: &Arc<Self>, body: Bytes) -> Result<impl Stream<Item = Bytes> + use<>> {
         let deadline = Instant::now() + self.stall;
-        let (first, reading) =
+        let reading =
             timeout_at(deadline, self.begin_with_retries(body)).await.map_err(|_| self.stalled())??;
-        let rest = futures_util::stream::unfold(reading, |mut reading| async move {
+        Ok(futures_util::stream::unfold(reading, |mut reading| async move {
             reading.next_chunk().await.map(|chunk| (chunk, reading))
-        });
-        Ok(futures_util::StreamExt::chain(futures_util::stream::iter([first]), rest))
+        }))
     }
 
-    async fn begin_with_retries(self: &Arc<Self>, body: Bytes) -> Result<(Bytes, Reading)> {
+    async fn begin_with_retries(self: &Arc<Self>, body: Bytes) -> Result<Reading> {
         let mut retries = 0;
         loop {
             match self.begin(body.clone()).await {
@@ -60,7 +61,7 @@ impl Relay {
         }
     }
 
-    async fn begin(self: &Arc<Self>, body: Bytes) -> Result<(Bytes, Reading), Fault> {
+    async fn begin(self: &Arc<Self>, body: Bytes) -> Result<Reading, Fault> {
         let charge = self.meter.admit(body.len()).await.map_err(Fault::Fatal)?;
         let mut response = match self.provider.post(body).await {
             Ok(response) if is_stream(&response) => response,
@@ -82,23 +83,20 @@ impl Relay {
             relay: Arc::clone(self),
             decoder: SseDecoder::with_limit(MAX_EVENT_BYTES),
             charge,
+            hold: Hold::default(),
             ended: false,
         };
-        let mut held = BytesMut::new();
-        while let Ok(Some(chunk)) = response.chunk().await
-            && held.len() < MAX_EVENT_BYTES.get()
-        {
-            let was_silent = held.is_empty();
-            held.extend_from_slice(&chunk);
+        let mut is_queued = false;
+        while let Ok(Some(chunk)) = response.chunk().await {
+            let is_keep_alive = chunk.starts_with(b":");
             if events.read(chunk) {
-                if held.starts_with(b":") {
+                if is_queued {
                     (self.observer)(Report::Waiting("the model is answering".into()));
                 }
-                return Ok((
-                    held.freeze(),
-                    Reading { response, events, deadline: Instant::now() + self.stall },
-                ));
-            } else if was_silent && held.starts_with(b":") {
+                return Ok(Reading { response, events, deadline: Instant::now() + self.stall });
+            }
+            if is_keep_alive && !is_queued {
+                is_queued = true;
                 (self.observer)(Report::Waiting(
                     "queued at the provider: keep-alives, but no output yet".into(),
                 ));
@@ -127,7 +125,7 @@ fn is_stream(response: &reqwest::Response) -> bool {
     response.status().is_success() && !kind.contains("html") && !kind.contains("json")
 }
 
-/// A stream whose first event has been forwarded.
+/// A stream whose first event has come.
 struct Reading {
     response: reqwest::Response,
     events: Events,
@@ -136,21 +134,31 @@ struct Reading {
 }
 
 impl Reading {
+    /// The next bytes for Codex; `None` ends its stream.
     async fn next_chunk(&mut self) -> Option<Bytes> {
-        let report = match timeout_at(self.deadline, self.response.chunk()).await {
-            Ok(Ok(Some(chunk))) => {
-                if self.events.read(chunk.clone()) {
-                    self.deadline = Instant::now() + self.events.relay.stall;
-                }
-                return Some(chunk);
+        loop {
+            let ready = self.events.hold.take_ready();
+            if !ready.is_empty() {
+                return Some(ready);
             }
-            _ if self.events.ended => return None,
-            Ok(_) => Report::Broken("The provider kept cutting its stream short.".into()),
-            Err(_) => Report::Fatal(self.events.relay.stalled()),
-        };
-        self.events.charge.settle_by_estimate();
-        (self.events.relay.observer)(report);
-        None
+            if let Some((calls, events)) = self.events.hold.take_calls() {
+                return self.events.relay.edges.may_pass(Edge::ToolCalls(calls)).await.then_some(events);
+            }
+            let report = match timeout_at(self.deadline, self.response.chunk()).await {
+                Ok(Ok(Some(chunk))) => {
+                    if self.events.read(chunk) {
+                        self.deadline = Instant::now() + self.events.relay.stall;
+                    }
+                    continue;
+                }
+                _ if self.events.ended => return None,
+                Ok(_) => Report::Broken("The provider kept cutting its stream short.".into()),
+                Err(_) => Report::Fatal(self.events.relay.stalled()),
+            };
+            self.events.charge.settle_by_estimate();
+            (self.events.relay.observer)(report);
+            return None;
+        }
     }
 }
 
@@ -158,6 +166,7 @@ struct Events {
     relay: Arc<Relay>,
     decoder: SseDecoder,
     charge: PendingCharge,
+    hold: Hold,
     ended: bool,
 }
 
@@ -168,29 +177,40 @@ impl Events {
         while let Some(event) = self.decoder.next(&mut chunk) {
             let Ok(SseEvent::Message(message)) = event else { continue };
             any = true;
-            self.charge.count_event();
-            // Nearly every event is a delta that names its type first, and needs no parsing.
-            let kind = message.data.strip_prefix(r#"{"type":""#).and_then(|rest| rest.split('"').next());
-            if !kind.is_some_and(|kind| kind.ends_with(".delta"))
-                && let Ok(event) = serde_json::from_str(&message.data)
-            {
-                self.inspect(event);
+            if !self.ended {
+                self.charge.count_event();
+                self.take(&message.data);
             }
         }
         any
     }
 
-    fn inspect(&mut self, Event { kind, mut response, message, error }: Event) {
-        match &*kind {
-            "error" => {
-                response.error =
-                    if error.is_object() { error } else { serde_json::json!({ "message": message }) }
-            }
-            "response.completed" | "response.incomplete" | "response.failed" => {}
-            _ => return,
+    fn take(&mut self, data: &str) {
+        // Nearly every event is a delta that names its type first, and needs no parsing.
+        let kind = data.strip_prefix(r#"{"type":""#).and_then(|rest| rest.split('"').next());
+        if kind.is_some_and(|kind| kind.ends_with(".delta")) {
+            return self.hold.progress(data);
         }
+        // What we cannot read is not passed on: Codex might take it for a tool call.
+        let Ok(event) = serde_json::from_str::<Event>(data) else { return };
+        match &*event.kind {
+            "response.output_item.done" => self.hold.whole_item(data, &event.item),
+            "response.completed" => {
+                self.end(&event.response.unwrap_or_default());
+                self.hold.completed(data);
+            }
+            "response.incomplete" | "response.failed" | "error" => {
+                self.fail(event);
+                self.hold.failed(data);
+            }
+            _ => self.hold.progress(data),
+        }
+    }
+
+    /// Charges for the reply.
+    fn end(&mut self, response: &Response) {
         self.ended = true;
-        let count = |pointer| response.usage.pointer(pointer).and_then(serde_json::Value::as_u64);
+        let count = |pointer| response.usage.pointer(pointer).and_then(Value::as_u64);
         match (count("/input_tokens"), count("/output_tokens")) {
             (Some(input_tokens), Some(output_tokens)) => {
                 let cached_input_tokens = count("/input_tokens_details/cached_tokens").unwrap_or(0);
@@ -198,32 +218,36 @@ impl Events {
             }
             _ => self.charge.settle_by_estimate(),
         }
-        if kind != "response.completed" {
-            let said = response.error["message"].as_str().or(response.incomplete_details["reason"].as_str());
-            let said = self.relay.provider.quote(said.unwrap_or("no reason given"));
-            (self.relay.observer)(Report::Broken(format!(
-                "The provider ended its reply with {kind}: {said}."
-            )));
-        }
     }
-}
 
-#[derive(Deserialize)]
-struct Event {
-    #[serde(rename = "type")]
-    kind: String,
-    #[serde(default)]
-    response: Ending,
-    #[serde(default)]
-    message: serde_json::Value,
-    #[serde(default)]
-    error: serde_json::Value,
+    fn fail(&mut self, Event { kind, response, message, error, .. }: Event) {
+        let response = response.unwrap_or_default();
+        self.end(&response);
+        let causes =
+            [&error["message"], &message, &response.error["message"], &response.incomplete_details["reason"]];
+        let said = self
+            .relay
+            .provider
+            .quote(causes.into_iter().find_map(Value::as_str).unwrap_or("no reason given"));
+        (self.relay.observer)(Report::Broken(format!("The provider ended its reply with {kind}: {said}.")));
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Ending {
-    usage: serde_json::Value,
-    error: serde_json::Value,
-    incomplete_details: serde_json::Value,
+struct Event {
+    #[serde(rename = "type")]
+    kind: String,
+    item: Value,
+    response: Option<Response>,
+    message: Value,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Response {
+    usage: Value,
+    error: Value,
+    incomplete_details: Value,
 }

@@ -16,6 +16,9 @@ pub fn explain(error: changes::Error) -> Error {
             ErrorCode::ScopeTooLarge.with(format!("{error}. Leave the large files out of allowed_paths."))
         }
         changes::Error::NoSuchChange(_) => ErrorCode::InvalidArguments.with(format!("paths: {error}.")),
+        changes::Error::NoSuchStep { .. } => {
+            ErrorCode::InvalidArguments.with(format!("to_step is too large: {error}."))
+        }
         changes::Error::Io { source, .. } if source.kind() == ErrorKind::PermissionDenied => {
             ErrorCode::WorkspaceUnreadable
                 .with(format!("{error}. Fix its permissions, or leave it out of allowed_paths."))

@@ -25,6 +25,9 @@ pub const CODEX_PROTECTED: [&str; 4] = [".git", ".codex", ".agents", ".aws"];
 /// The caches that tools keep inside `node_modules`.
 pub const NODE_CACHES: [&str; 4] = [".cache", ".vite", ".vite-temp", ".tmp"];
 
+/// The file that Vim creates to find out whether it may write in a directory.
+const VIM_WRITE_PROBE: &str = "4913";
+
 pub fn lowercase_name(path: &Path) -> String {
     path.file_name().map(|name| name.to_string_lossy().to_ascii_lowercase()).unwrap_or_default()
 }
@@ -58,77 +61,12 @@ pub fn ends_with(path: &Path, endings: &[&str]) -> bool {
     endings.iter().any(|ending| before(path, ending).is_some())
 }
 
-/// Whether the name alone could make a directory pass for installed dependencies or build output.
-pub fn has_output_name(dir: &Path) -> bool {
-    is_dependency_dir(dir) || is_never_source_dir(dir) || is_usual_build_dir(dir, || true)
-}
-
 pub fn is_git(path: &Path) -> bool {
     is_named(path, &[".git"])
 }
 
 pub fn is_dependency_dir(path: &Path) -> bool {
     is_named(path, &["node_modules", ".venv"])
-}
-
-pub fn is_never_source_dir(path: &Path) -> bool {
-    is_named(
-        path,
-        &[
-            "__pycache__",
-            ".pytest_cache",
-            ".mypy_cache",
-            ".ruff_cache",
-            ".hypothesis",
-            ".tox",
-            ".nyc_output",
-            ".parcel-cache",
-            ".turbo",
-            ".svelte-kit",
-            ".dart_tool",
-        ],
-    )
-}
-
-/// Build output where the ignore rules ignore it, and source where they do not. The rarer names are
-/// also common words, so they count only beside a build file.
-pub fn is_usual_build_dir(path: &Path, is_beside_build_file: impl FnOnce() -> bool) -> bool {
-    let rarer = [
-        "coverage",
-        "htmlcov",
-        "obj",
-        "_build",
-        ".build",
-        ".nuxt",
-        ".output",
-        ".gradle",
-        "DerivedData",
-        ".angular",
-        ".astro",
-        ".nx",
-    ];
-    is_named(path, &["target", "dist", "build", ".next"])
-        || ((is_named(path, &rarer) || name_bytes(path).starts_with(b"cmake-build-"))
-            && is_beside_build_file())
-}
-
-pub fn is_build_file(path: &Path) -> bool {
-    !lockfiles_of(path).is_empty()
-        || is_named(
-            path,
-            &["Makefile", "CMakeLists.txt", "pom.xml", "setup.py", "build.gradle", "build.gradle.kts"],
-        )
-        || ends_with(path, &[".csproj", ".fsproj", ".xcodeproj"])
-}
-
-/// Where tests and builds write if it is ignored. People keep things there too, so it is saved.
-pub fn is_working_dir(path: &Path) -> bool {
-    is_named(path, &["log", "logs", "tmp", "bin", "out"])
-}
-
-/// What a tool rewrites at each run, and fails without.
-pub fn is_tool_state(path: &Path) -> bool {
-    ends_with(path, &[".tsbuildinfo"]) || is_named(path, &[".coverage", ".eslintcache", ".stylelintcache"])
 }
 
 /// What appears merely because someone looks at a folder or has a file open.
@@ -139,7 +77,7 @@ pub fn is_viewer_litter(path: &Path) -> bool {
 
 pub fn is_litter(path: &Path) -> bool {
     is_viewer_litter(path)
-        || is_named(path, &["4913"])
+        || is_named(path, &[VIM_WRITE_PROBE])
         || ends_with(path, &["~", ".pyc", "___jb_tmp___", "___jb_old___"])
         || [&b"._"[..], b".#"].iter().any(|start| name_bytes(path).starts_with(start))
 }

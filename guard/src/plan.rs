@@ -2,16 +2,18 @@
 //! Nothing here touches the disk.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use changes::{Entry, Kind};
+use changes::{Entry, Kind, Tree};
 use protocol::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::scope::is_within;
+use crate::names;
+use crate::output::is_tool_state;
+use crate::scope::Scope;
+use crate::scope::{is_within, is_within_any};
 use crate::survey::{Closed, Survey};
-use crate::{Scope, names};
 
 /// Each profile entry slows every command, so siblings past this many are saved instead of locked.
 const MAX_LOCKS: usize = 100;
@@ -25,8 +27,11 @@ const MAX_REQUIRED_ENTRIES: usize = 1000;
 /// A lock lapses for one command when an editor replaces the file, so small ones are saved too.
 const LAPSE_COVER_BYTES: u64 = 1 << 20;
 
-/// A larger working directory is locked like any other, rather than read.
-const MAX_WORKING_DIR_BYTES: u64 = 64 << 20;
+/// How much of the output directories is saved. Hand-made files are small, so the smallest go first.
+const MAX_SAVED_OUTPUT_BYTES: u64 = 64 << 20;
+
+/// What each file counts for at least, so that a great many tiny files are not small.
+const MIN_FILE_BYTES: u64 = 1024;
 
 /// Whether read-only profile entries hold on this machine, as the probe found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,8 +47,10 @@ pub enum Treatment {
     Credential,
     Git,
     Dependencies,
-    BuildOutput,
-    /// The scope, the lockfile of an allowed manifest, a tool's state or a working directory: saved.
+    Cache,
+    /// In an output directory: writable, and saved if it is among the smallest.
+    Output,
+    /// The scope, the lockfile of an allowed manifest, a tool's state or compiler output: saved.
     Writable,
     /// Outside the scope, yet writable: saved.
     Unlockable,
@@ -59,9 +66,12 @@ pub struct Plan {
     /// Those that appeared after the start. They are hidden, but classified as any new file.
     #[serde(skip)]
     pub(crate) late_credentials: BTreeSet<PathBuf>,
-    /// Writable and saved; what changes in them is a byproduct.
-    pub(crate) working_dirs: BTreeSet<PathBuf>,
-    /// Read-only entries. Only the `.git` of an opening lies under another.
+    /// Format 1 had only a few kinds of them, under another name.
+    #[serde(alias = "working_dirs")]
+    pub(crate) output_dirs: BTreeSet<PathBuf>,
+    #[serde(default)]
+    pub(crate) compiler_output: BTreeSet<PathBuf>,
+    /// Read-only entries. Only what is protected inside an opening lies under another.
     pub(crate) locks: BTreeSet<PathBuf>,
     /// Writable entries under a lock.
     pub(crate) openings: BTreeSet<PathBuf>,
@@ -76,7 +86,8 @@ impl Plan {
             closed: survey.closed.clone(),
             credentials: survey.credentials.clone(),
             late_credentials: BTreeSet::new(),
-            working_dirs: survey.working_dirs.iter().filter(|dir| is_small(survey, dir)).cloned().collect(),
+            output_dirs: survey.output_dirs.clone(),
+            compiler_output: survey.compiler_output.clone(),
             locks: BTreeSet::new(),
             openings: BTreeSet::new(),
             lockfiles: lockfiles(survey, scope),
@@ -88,9 +99,10 @@ impl Plan {
         if locks == Locks::Hold {
             plan.lock_siblings(survey);
         }
+        plan.open_output(survey);
         plan.lock_what_is_not_saved(survey)?;
-        plan.open_build_output(survey);
-        for git in survey.output_repositories.iter().filter(|git| !plan.is_locked(git)).collect::<Vec<_>>() {
+        plan.open_node_caches();
+        for git in survey.cached_repositories.iter().filter(|git| !plan.is_locked(git)).collect::<Vec<_>>() {
             names::literal(git).ok_or_else(|| unprotectable(git))?;
             plan.locks.insert(git.clone());
         }
@@ -147,39 +159,54 @@ impl Plan {
         Ok(())
     }
 
-    fn open_build_output(&mut self, survey: &Survey) {
-        let mut outputs: Vec<&Path> = survey
-            .tree
-            .select(|entry| match entry.kind {
-                // Python and its tools do without the caches that they cannot write.
-                Kind::ClosedDir => {
-                    self.closed.get(entry.path) == Some(&Closed::BuildOutput)
-                        && !entry.path.ends_with("__pycache__")
-                }
-                kind => kind == Kind::File && names::is_tool_state(entry.path),
-            })
-            .into_iter()
-            .map(|entry| entry.path)
-            .filter(|path| self.is_locked(path) && names::literal(path).is_some())
-            .filter(|path| !self.credentials.contains(*path))
-            .collect();
+    fn open_output(&mut self, survey: &Survey) {
+        let is_wanted = |entry: &Entry| match entry.kind {
+            Kind::Dir => self.output_dirs.contains(entry.path),
+            // Python and its tools do without the caches that they cannot write.
+            Kind::ClosedDir => {
+                self.closed.get(entry.path) == Some(&Closed::Cache) && !entry.path.ends_with("__pycache__")
+            }
+            Kind::File => is_tool_state(entry.path) && !self.credentials.contains(entry.path),
+            _ => false,
+        };
+        let mut outputs: Vec<&Path> =
+            survey.tree.select(is_wanted).into_iter().map(|entry| entry.path).collect();
+        outputs.retain(|path| {
+            let is_inside_output = path.parent().is_some_and(|parent| self.is_in_output_dir(parent));
+            self.is_locked(path) && !is_inside_output && names::literal(path).is_some()
+        });
         outputs.sort_by_key(|path| path.iter().count());
-        outputs.truncate(MAX_OPENINGS);
-        let mut modules: Vec<&PathBuf> =
-            self.closed.keys().filter(|dir| dir.ends_with("node_modules")).collect();
+        self.openings = outputs.into_iter().take(MAX_OPENINGS).map(Path::to_owned).collect();
+    }
+
+    fn open_node_caches(&mut self) {
+        let mut modules: Vec<&PathBuf> = self
+            .closed
+            .keys()
+            .filter(|dir| dir.ends_with("node_modules") && !self.is_in_output_dir(dir))
+            .collect();
         modules.sort_by_key(|dir| (!self.locks.contains(*dir), dir.iter().count()));
         let node_caches: Vec<PathBuf> = modules
             .into_iter()
             .take(MAX_OPENINGS)
             .flat_map(|dir| names::NODE_CACHES.map(|cache| dir.join(cache)))
             .collect();
-        self.openings = outputs.into_iter().map(Path::to_owned).chain(node_caches).collect();
+        self.openings.extend(node_caches);
     }
 
-    /// Whether it is a tool's state, or lies in a working directory outside the scope.
-    pub(crate) fn is_for_tools(&self, path: &Path) -> bool {
-        names::is_tool_state(path)
-            || (self.working_dirs.iter().any(|dir| is_within(path, dir)) && !self.scope.contains(path))
+    /// Whether it was a credential at the start.
+    pub fn is_credential(&self, path: &Path) -> bool {
+        self.credentials.contains(path)
+    }
+
+    pub fn is_in_output_dir(&self, path: &Path) -> bool {
+        is_within_any(path, &self.output_dirs)
+    }
+
+    /// Whether the task may change it: it is in the scope, or is the lockfile of an allowed manifest.
+    /// Git's data never is.
+    pub fn allows(&self, path: &Path) -> bool {
+        (self.scope.contains(path) || self.lockfiles.contains(path)) && !path.ancestors().any(names::is_git)
     }
 
     pub fn is_in_scope(&self, path: &Path) -> bool {
@@ -201,11 +228,13 @@ impl Plan {
         } else if let Some(closed) = self.closed.get(path) {
             match closed {
                 Closed::Dependencies => Treatment::Dependencies,
-                Closed::BuildOutput => Treatment::BuildOutput,
+                Closed::Cache => Treatment::Cache,
             }
         } else if self.is_locked(path) {
             Treatment::Locked
-        } else if self.scope.contains(path) || self.lockfiles.contains(path) || self.is_for_tools(path) {
+        } else if self.is_in_output_dir(path) {
+            Treatment::Output
+        } else if self.allows(path) || is_tool_state(path) || self.compiler_output.contains(path) {
             Treatment::Writable
         } else {
             Treatment::Unlockable
@@ -213,22 +242,55 @@ impl Plan {
     }
 
     /// A test of whether a file's content is saved, quick enough to ask of a million files.
-    pub fn saves(&self) -> impl Fn(Entry<'_>) -> bool + Sync {
+    pub fn saves<'a>(&'a self, tree: &Tree) -> impl Fn(Entry<'_>) -> bool + Sync + use<'a> {
         fn set(paths: &BTreeSet<PathBuf>) -> BTreeSet<&[u8]> {
             paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect()
         }
-        let (credentials, locks, openings) = (set(&self.credentials), set(&self.locks), set(&self.openings));
+        let [credentials, locks, openings, output_dirs] =
+            [&self.credentials, &self.locks, &self.openings, &self.output_dirs].map(set);
+        let saved_output = self.smallest_output(tree);
         move |entry| {
             let path = entry.path.as_os_str().as_encoded_bytes();
+            let lies_below = |dirs: &BTreeSet<&[u8]>| {
+                memchr::memchr_iter(b'/', path).any(|end| dirs.contains(&path[..end]))
+            };
             if self.scope.is_empty() || credentials.contains(path) || names::is_git(entry.path) {
                 false
             } else if locks.contains(path) {
                 entry.size <= LAPSE_COVER_BYTES
+            } else if !output_dirs.is_empty() && lies_below(&output_dirs) {
+                saved_output.contains(entry.path)
             } else {
-                !memchr::memchr_iter(b'/', path).any(|end| locks.contains(&path[..end]))
-                    || openings.contains(path)
+                !lies_below(&locks) || openings.contains(path)
             }
         }
+    }
+
+    /// The files of the writable output directories that fit the budget.
+    fn smallest_output(&self, tree: &Tree) -> HashSet<PathBuf> {
+        let mut files = Vec::new();
+        let mut dirs: Vec<&Path> =
+            self.output_dirs.iter().map(PathBuf::as_path).filter(|dir| !self.is_locked(dir)).collect();
+        while let Some(dir) = dirs.pop() {
+            for entry in tree.children(dir) {
+                match entry.kind {
+                    Kind::Dir => dirs.push(entry.path),
+                    Kind::File => files.push(entry),
+                    _ => {}
+                }
+            }
+        }
+        files.sort_by_key(|file| file.size);
+        let mut saved = HashSet::new();
+        let mut total = 0_u64;
+        for file in files {
+            total = total.saturating_add(file.size.max(MIN_FILE_BYTES));
+            if total > MAX_SAVED_OUTPUT_BYTES {
+                break;
+            }
+            saved.insert(file.path.to_owned());
+        }
+        saved
     }
 
     /// The lockfiles that go with `path`, if it is an allowed manifest.
@@ -238,12 +300,6 @@ impl Plan {
                 && lockfile.parent().is_some_and(|dir| is_within(path, dir))
         })
     }
-}
-
-fn is_small(survey: &Survey, dir: &Path) -> bool {
-    let inside = survey.tree.entries().filter(|entry| is_within(entry.path, dir));
-    // Each entry counts for a block, so that a great many tiny files are not small.
-    dir.to_str().is_some() && inside.map(|entry| entry.size.max(4096)).sum::<u64>() <= MAX_WORKING_DIR_BYTES
 }
 
 /// A workspace keeps its lockfile above its members, so every ancestor of a manifest counts.

@@ -41,69 +41,70 @@ pub struct Profile {
     pub hidden: Vec<PathBuf>,
 }
 
-impl Plan {
-    /// The project's entries. `kind_now` tells what is at a path at present, since a read-only
-    /// entry for a missing path or a symlink breaks the sandbox. `readable` exempts credentials.
-    pub fn entries(
-        &self,
-        occupant: Occupant,
-        readable: &dyn Fn(&Path) -> bool,
-        kind_now: &dyn Fn(&Path) -> Option<Kind>,
-    ) -> Result<Entries> {
-        let mountable = |path: &&PathBuf| kind_now(path).is_some_and(|kind| kind != Kind::Symlink);
-        let root = if self.scope.is_empty() { Access::Read } else { Access::Write };
-        let mut entries = Entries::from([(".".to_owned(), root)]);
-        let mut set =
-            |path: &Path, access| names::literal(path).map(|text| entries.insert(text.to_owned(), access));
+/// The project's entries. `kind_now` tells what is at a path at present, since a read-only
+/// entry for a missing path or a symlink breaks the sandbox. `readable` exempts credentials.
+pub fn entries(
+    plan: &Plan,
+    occupant: Occupant,
+    readable: &dyn Fn(&Path) -> bool,
+    kind_now: &dyn Fn(&Path) -> Option<Kind>,
+) -> Result<Entries> {
+    let mountable = |path: &&PathBuf| kind_now(path).is_some_and(|kind| kind != Kind::Symlink);
+    let root = if plan.scope.is_empty() { Access::Read } else { Access::Write };
+    let mut entries = Entries::from([(".".to_owned(), root)]);
+    let mut set =
+        |path: &Path, access| names::literal(path).map(|text| entries.insert(text.to_owned(), access));
 
-        let mut protected: Vec<&PathBuf> =
-            self.locks.iter().filter(|lock| !lock.as_os_str().is_empty()).filter(mountable).collect();
-        for lock in &protected {
-            set(lock, Access::Read);
-        }
-        for opening in self.openings.iter().filter(mountable) {
-            set(opening, Access::Write);
-        }
-        let mut globs = Vec::new();
-        for credential in self.credentials.union(&self.late_credentials).filter(mountable) {
-            let may_read = occupant == Occupant::Check || readable(credential);
-            // A build must be able to empty its output, copies of credentials included.
-            let is_output = || credential.ancestors().any(|dir| self.closed.contains_key(dir));
-            if may_read && (self.is_locked(credential) || is_output()) {
-                continue;
-            }
-            if set(credential, if may_read { Access::Read } else { Access::Deny }).is_none() {
-                globs.push(deny_glob(credential, occupant)?);
-            }
-            protected.push(credential);
-        }
-        // Linux lets a directory be renamed with the mounts below it, which would free them at the
-        // next command. A directory that is itself a mount cannot be.
-        let pins = protected.iter().flat_map(|path| path.ancestors().skip(1));
-        for pin in pins.filter(|dir| !dir.as_os_str().is_empty() && !self.is_locked(dir)) {
-            set(pin, Access::Write);
-        }
-        entries.extend(globs.into_iter().map(|glob| (glob, Access::Deny)));
-        self.unprotect_codex_names(&mut entries, kind_now);
-        Ok(entries)
+    let mut protected: Vec<&PathBuf> =
+        plan.locks.iter().filter(|lock| !lock.as_os_str().is_empty()).filter(mountable).collect();
+    for lock in &protected {
+        set(lock, Access::Read);
     }
+    for opening in plan.openings.iter().filter(mountable) {
+        set(opening, Access::Write);
+    }
+    let mut globs = Vec::new();
+    for credential in plan.credentials.union(&plan.late_credentials).filter(mountable) {
+        let may_read = occupant == Occupant::Check || readable(credential);
+        // A build must be able to empty its output, copies of credentials included.
+        let is_output = || {
+            plan.is_in_output_dir(credential)
+                || credential.ancestors().any(|dir| plan.closed.contains_key(dir))
+        };
+        if may_read && (plan.is_locked(credential) || is_output()) {
+            continue;
+        }
+        if set(credential, if may_read { Access::Read } else { Access::Deny }).is_none() {
+            globs.push(deny_glob(credential, occupant)?);
+        }
+        protected.push(credential);
+    }
+    // Linux lets a directory be renamed with the mounts below it, which would free them at the
+    // next command. A directory that is itself a mount cannot be.
+    let pins = protected.iter().flat_map(|path| path.ancestors().skip(1));
+    for pin in pins.filter(|dir| !dir.as_os_str().is_empty() && !plan.is_locked(dir)) {
+        set(pin, Access::Write);
+    }
+    entries.extend(globs.into_iter().map(|glob| (glob, Access::Deny)));
+    unprotect_codex_names(plan, &mut entries, kind_now);
+    Ok(entries)
+}
 
-    /// Writable entries for Codex's protected names keep its placeholders out of the project, where
-    /// they would stop a build from emptying its output. The root keeps the protection.
-    fn unprotect_codex_names(&self, entries: &mut Entries, kind_now: &dyn Fn(&Path) -> Option<Kind>) {
-        let writable = entries.iter().filter(|(_, access)| **access == Access::Write);
-        let dirs: Vec<PathBuf> =
-            writable.map(|(dir, _)| if dir == "." { "".into() } else { dir.into() }).collect();
-        for (dir, path) in dirs.iter().flat_map(|dir| CODEX_PROTECTED.map(|name| (dir, dir.join(name)))) {
-            let allowed =
-                !names::is_git(&path) && (self.scope.contains(&path) || self.scope.leads_through(&path));
-            let unprotect = match kind_now(&path) {
-                None => allowed || !dir.as_os_str().is_empty(),
-                Some(kind) => allowed && kind == Kind::Dir,
-            };
-            if unprotect {
-                entries.entry(path.to_string_lossy().into_owned()).or_insert(Access::Write);
-            }
+/// Writable entries for Codex's protected names keep its placeholders out of the project, where
+/// they would stop a build from emptying its output. The root keeps the protection.
+fn unprotect_codex_names(plan: &Plan, entries: &mut Entries, kind_now: &dyn Fn(&Path) -> Option<Kind>) {
+    let writable = entries.iter().filter(|(_, access)| **access == Access::Write);
+    let dirs: Vec<PathBuf> =
+        writable.map(|(dir, _)| if dir == "." { "".into() } else { dir.into() }).collect();
+    for (dir, path) in dirs.iter().flat_map(|dir| CODEX_PROTECTED.map(|name| (dir, dir.join(name)))) {
+        let allowed =
+            !names::is_git(&path) && (plan.scope.contains(&path) || plan.scope.leads_through(&path));
+        let unprotect = match kind_now(&path) {
+            None => allowed || !dir.as_os_str().is_empty(),
+            Some(kind) => allowed && kind == Kind::Dir,
+        };
+        if unprotect {
+            entries.entry(path.to_string_lossy().into_owned()).or_insert(Access::Write);
         }
     }
 }

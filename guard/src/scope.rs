@@ -65,13 +65,17 @@ pub(crate) fn is_within(path: &Path, dir: &Path) -> bool {
     rest.is_some_and(|rest| dir.is_empty() || rest.first().is_none_or(|&next| next == b'/'))
 }
 
+/// Whether the path is one of `dirs`, or lies below one.
+pub(crate) fn is_within_any(path: &Path, dirs: &BTreeSet<PathBuf>) -> bool {
+    !dirs.is_empty() && path.ancestors().any(|part| dirs.contains(part))
+}
+
 /// A relative path without `.`, `..` or doubled slashes; the root is the empty path.
-pub fn relative_path(text: &str) -> Result<PathBuf, &'static str> {
-    if text.len() > 1024 {
+pub fn relative_path(path: &Path) -> Result<PathBuf, &'static str> {
+    if path.as_os_str().len() > 1024 {
         return Err("is too long");
     }
-    Path::new(text)
-        .components()
+    path.components()
         .filter_map(|component| match component {
             Component::Normal(name) => Some(Ok(name)),
             Component::CurDir => None,
@@ -83,7 +87,7 @@ pub fn relative_path(text: &str) -> Result<PathBuf, &'static str> {
 
 fn parse_one(text: &str) -> Result<PathBuf> {
     let refuse = |why| Err(refusal(Path::new(&protocol::text::head(text, 200)), why));
-    let path = match relative_path(text) {
+    let path = match relative_path(Path::new(text)) {
         Ok(path) => path,
         Err(why) => return refuse(why),
     };

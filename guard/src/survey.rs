@@ -2,76 +2,100 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use changes::{Kind, Tree};
 use protocol::Result;
+use protocol::text::read_text;
 use serde::{Deserialize, Serialize};
 
 use crate::credentials::{has_url_login, is_credential, is_dotenv_example};
-use crate::ignore_rules::IgnoreRules;
 use crate::limits::{MAX_ENTRIES, explain};
-use crate::{Scope, names};
-use protocol::text::read_text;
+use crate::names;
+use crate::output::{Circumstances, Classifier, DirKind};
+use crate::scope::is_within_any;
+
+/// Past this many entries in output directories, the rest of them is treated as a cache.
+const MAX_OUTPUT_ENTRIES: usize = 100_000;
+
+/// A larger object or program is locked like any other file, rather than read.
+const MAX_COMPILER_OUTPUT_BYTES: u64 = 64 << 20;
 
 /// Why a directory other than `.git` is not scanned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Closed {
     Dependencies,
-    BuildOutput,
+    #[serde(rename = "build_output")]
+    Cache,
 }
 
 pub struct Survey {
     pub tree: Tree,
     pub closed: BTreeMap<PathBuf, Closed>,
-    /// Ignored directories beside the scope, such as `log` and `tmp`.
-    pub working_dirs: BTreeSet<PathBuf>,
-    /// Each `.git` directly inside build output.
-    pub output_repositories: BTreeSet<PathBuf>,
+    pub output_dirs: BTreeSet<PathBuf>,
+    /// Ignored objects, archives and programs beside the scope and its ancestors.
+    pub compiler_output: BTreeSet<PathBuf>,
+    /// Each `.git` directly inside a cache.
+    pub cached_repositories: BTreeSet<PathBuf>,
     pub credentials: BTreeSet<PathBuf>,
     /// Absolute: targets of credential symlinks, and dotenv files in the directories above.
     pub outside_credentials: BTreeSet<PathBuf>,
 }
 
+/// The directories that a scan has found not to be source.
+#[derive(Default)]
+struct Classified {
+    closed: BTreeMap<PathBuf, Closed>,
+    output_dirs: BTreeSet<PathBuf>,
+    output_entries: usize,
+}
+
 impl Survey {
-    pub fn take(root: &Path, scope: &Scope) -> Result<Self> {
-        let closed = Mutex::new(BTreeMap::new());
-        let tree = changes::scan(root, MAX_ENTRIES, &|dir, has_child| {
-            if names::is_git(dir) {
-                return false;
-            }
-            let Some(why) = why_closed(root, scope, dir, has_child) else { return true };
-            closed.lock().unwrap_or_else(PoisonError::into_inner).insert(dir.to_owned(), why);
-            false
-        })
-        .map_err(explain)?;
-        let closed = closed.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let outputs = closed.iter().filter(|(_, why)| **why == Closed::BuildOutput);
-        let output_repositories =
-            outputs.map(|(dir, _)| dir.join(".git")).filter(|git| root.join(git).exists()).collect();
-        let working_dirs = scope
+    /// `authored` are files that the subagent wrote itself, which are no credentials whatever their names.
+    pub fn take(classifier: &Classifier, authored: &BTreeSet<PathBuf>) -> Result<Self> {
+        let Classifier { root, scope, .. } = *classifier;
+        let classified = Mutex::default();
+        let enter =
+            |dir: &Path, names: &[&[u8]]| !names::is_git(dir) && enters(classifier, &classified, dir, names);
+        let tree = changes::scan(root, MAX_ENTRIES, &enter).map_err(explain)?;
+        let Classified { closed, output_dirs, .. } =
+            classified.into_inner().unwrap_or_else(PoisonError::into_inner);
+
+        let caches = closed.iter().filter(|(_, why)| **why == Closed::Cache);
+        let cached_repositories =
+            caches.map(|(dir, _)| dir.join(".git")).filter(|git| root.join(git).exists()).collect();
+        let compiler_output = scope
             .ancestors()
             .into_iter()
             .flat_map(|dir| tree.children(dir))
-            .filter(|entry| entry.kind == Kind::Dir && names::is_working_dir(entry.path))
-            .filter(|entry| !scope.leads_through(entry.path) && is_disposable(root, entry.path))
+            .filter(|entry| entry.kind == Kind::File && entry.size <= MAX_COMPILER_OUTPUT_BYTES)
+            .filter(|entry| entry.path.to_str().is_some() && classifier.is_compiler_output(entry.path))
             .map(|entry| entry.path.to_owned())
             .collect();
         let (credentials, outside_credentials) = Default::default();
-        let mut survey =
-            Self { tree, closed, working_dirs, output_repositories, credentials, outside_credentials };
-        survey.find_credentials(root);
+        let mut survey = Self {
+            tree,
+            closed,
+            output_dirs,
+            compiler_output,
+            cached_repositories,
+            credentials,
+            outside_credentials,
+        };
+        survey.find_credentials(root, authored);
         Ok(survey)
     }
 
-    fn find_credentials(&mut self, root: &Path) {
+    fn find_credentials(&mut self, root: &Path, authored: &BTreeSet<PathBuf>) {
         let inside = self.tree.select(|entry| {
-            matches!(entry.kind, Kind::File | Kind::Symlink) && is_credential(root, entry.path)
+            matches!(entry.kind, Kind::File | Kind::Symlink)
+                && is_credential(root, entry.path)
+                && !authored.contains(entry.path)
         });
         let inside = inside.into_iter().map(|entry| root.join(entry.path));
         // Builds copy dotenv files into their output, and a monorepo keeps them above its packages.
-        let outputs = self.closed.iter().filter(|(_, why)| **why == Closed::BuildOutput);
+        let outputs = self.closed.iter().filter(|(_, why)| **why == Closed::Cache);
         let outputs = outputs.flat_map(|(dir, _)| [root.join(dir), root.join(dir).join("standalone")]);
         let nearby = outputs.chain(root.ancestors().skip(1).map(Path::to_owned)).flat_map(|dir| {
             [".env", ".env.local", ".env.development", ".env.production", ".envrc"].map(|name| dir.join(name))
@@ -91,47 +115,32 @@ impl Survey {
     }
 }
 
-fn why_closed(root: &Path, scope: &Scope, dir: &Path, has_child: &dyn Fn(&str) -> bool) -> Option<Closed> {
-    let is_usual_output =
-        || names::is_usual_build_dir(dir, || is_beside_build_file(root, dir)) && is_disposable(root, dir);
-    let why = if names::is_dependency_dir(dir) || has_child("pyvenv.cfg") {
-        // What cannot be locked is scanned and saved like source.
-        names::literal(dir).map(|_| Closed::Dependencies)?
-    } else if has_child("CACHEDIR.TAG") || names::is_never_source_dir(dir) || is_usual_output() {
-        dir.to_str().map(|_| Closed::BuildOutput)?
-    } else {
-        return None;
+/// Decides whether the scan enters a directory, and notes what the directory is.
+fn enters(classifier: &Classifier, classified: &Mutex<Classified>, dir: &Path, names: &[&[u8]]) -> bool {
+    let classified =
+        || -> MutexGuard<Classified> { classified.lock().unwrap_or_else(PoisonError::into_inner) };
+    let is_inside_output = is_within_any(dir, &classified().output_dirs);
+    let kind = classifier.dir_kind(dir, names, Circumstances { is_new: false, is_inside_output });
+
+    let mut classified = classified();
+    if kind == DirKind::Output {
+        classified.output_dirs.insert(dir.to_owned());
+    }
+    let is_output = is_inside_output || kind == DirKind::Output;
+    let why_closed = match kind {
+        DirKind::Dependencies => Closed::Dependencies,
+        DirKind::Cache => Closed::Cache,
+        _ if is_output
+            && classified.output_entries + names.len() > MAX_OUTPUT_ENTRIES
+            && dir.to_str().is_some() =>
+        {
+            Closed::Cache
+        }
+        DirKind::Source | DirKind::Output => {
+            classified.output_entries += if is_output { names.len() } else { 0 };
+            return true;
+        }
     };
-    (!scope.leads_through(dir)).then_some(why)
-}
-
-pub(crate) fn is_beside_build_file(root: &Path, dir: &Path) -> bool {
-    let siblings = root.join(dir).with_file_name("").read_dir().into_iter().flatten().flatten();
-    siblings.into_iter().any(|sibling| names::is_build_file(sibling.file_name().as_ref()))
-}
-
-/// Whether the directory is ignored, and nothing in it has been added to Git regardless.
-fn is_disposable(root: &Path, dir: &Path) -> bool {
-    let mut rules = IgnoreRules::above(root);
-    dir.ancestors().skip(1).for_each(|parent| rules.read(&root.iter().chain(parent).collect::<PathBuf>()));
-    rules.ignores_dir(&root.join(dir)) && !holds_tracked_files(&root.join(dir))
-}
-
-/// Searches Git's index, in which each whole path follows two bytes that hold its length. The
-/// opt-in version 4 abbreviates paths, and shows nothing here.
-fn holds_tracked_files(dir: &Path) -> bool {
-    let found = || {
-        let top = dir.ancestors().skip(1).find(|above| above.join(".git").exists())?;
-        // In a worktree or submodule `.git` is a file that names the real directory.
-        let pointer = read_text(&top.join(".git"), 4096).unwrap_or_default();
-        let git_dir = top.join(pointer.strip_prefix("gitdir:").map_or(".git", str::trim));
-        let index = std::fs::read(git_dir.join("index")).ok()?;
-        let prefix = [dir.strip_prefix(top).ok()?.as_os_str().as_encoded_bytes(), b"/"].concat();
-        memchr::memmem::find_iter(&index, &prefix).find(|&at| {
-            let flags =
-                at.checked_sub(2).map(|before| u16::from_be_bytes([index[before], index[before + 1]]));
-            flags.map(|flags| usize::from(flags & 0xfff)) == memchr::memchr(0, &index[at..])
-        })
-    };
-    found().is_some()
+    classified.closed.insert(dir.to_owned(), why_closed);
+    false
 }

@@ -44,7 +44,7 @@ fn survey_of(paths: Vec<(PathBuf, Kind, u64)>, extra: usize, scope: &Scope) -> S
             let mut kind = if parts.is_empty() { leaf } else { Kind::Dir };
             let why = match part.file_name().unwrap().to_str().unwrap() {
                 "node_modules" if names::literal(part).is_some() => Some(Closed::Dependencies),
-                "target" if !scope.leads_through(part) => Some(Closed::BuildOutput),
+                "target" if !scope.leads_through(part) => Some(Closed::Cache),
                 _ => None,
             };
             if kind == Kind::Dir && !listing.contains_key(part) && (why.is_some() || names::is_git(part)) {
@@ -61,15 +61,16 @@ fn survey_of(paths: Vec<(PathBuf, Kind, u64)>, extra: usize, scope: &Scope) -> S
         .filter(|(path, (kind, _))| *kind == Kind::File && credentials::has_credential_name(path));
     let credentials = credentials.map(|(path, _)| path.clone()).collect();
     let tree = Tree::from_listing(listing.into_iter().map(|(path, (kind, size))| (path, kind, size)));
-    let working_dirs = tree
+    let output_dirs = tree
         .children(Path::new(""))
         .filter(|dir| dir.kind == Kind::Dir && dir.path == "tmp" && !scope.leads_through(dir.path));
-    let working_dirs = working_dirs.map(|dir| dir.path.to_owned()).collect();
+    let output_dirs = output_dirs.map(|dir| dir.path.to_owned()).collect();
     Survey {
         tree,
         closed,
-        working_dirs,
-        output_repositories: BTreeSet::new(),
+        output_dirs,
+        compiler_output: BTreeSet::new(),
+        cached_repositories: BTreeSet::new(),
         credentials,
         outside_credentials: BTreeSet::new(),
     }
@@ -91,13 +92,14 @@ fn an_empty_scope_leaves_nothing_writable_and_saves_nothing() {
     let files = ["src/a", "src/.env", "target/a"].map(|path| (PathBuf::from(path), Kind::File, 1));
     let survey = survey_of(files.into(), 0, &Scope::EMPTY);
     let plan = Plan::new(&survey, &Scope::EMPTY, Locks::Hold).unwrap();
-    let entries =
-        plan.entries(Occupant::Subagent, &|_| false, &|path| survey.tree.get(path).map(|entry| entry.kind));
+    let entries = profile::entries(&plan, Occupant::Subagent, &|_| false, &|path| {
+        survey.tree.get(path).map(|entry| entry.kind)
+    });
     assert_eq!(
         entries.unwrap(),
         Entries::from([(".".into(), Access::Read), ("src/.env".into(), Access::Deny)])
     );
-    assert!(!survey.tree.entries().any(plan.saves()));
+    assert!(!survey.tree.entries().any(plan.saves(&survey.tree)));
 }
 
 proptest! {
@@ -123,8 +125,8 @@ proptest! {
                 return Ok(());
             }
         };
-        let entries = plan.entries(Occupant::Subagent, &|_| false, &kind).unwrap();
-        let saves = plan.saves();
+        let entries = profile::entries(&plan, Occupant::Subagent, &|_| false, &kind).unwrap();
+        let saves = plan.saves(&survey.tree);
 
         for entry in survey.tree.entries().filter(|entry| entry.kind != Kind::Dir) {
             let (access, saved) = (access(&entries, entry.path), saves(entry));
@@ -132,7 +134,8 @@ proptest! {
                 Treatment::Credential => access == Access::Deny && !saved,
                 Treatment::Git => access == Access::Read && !saved,
                 Treatment::Dependencies => access == Access::Read,
-                Treatment::BuildOutput => !scope.leads_through(entry.path),
+                Treatment::Cache => !scope.leads_through(entry.path),
+                Treatment::Output => entry.kind == Kind::Symlink || (saved && access == Access::Write),
                 Treatment::Writable | Treatment::Unlockable => saved && (access == Access::Write || entry.kind == Kind::Symlink),
                 Treatment::Locked => access == Access::Read && !scope.contains(entry.path) && (!saved || entry.size <= 1 << 20),
             };

@@ -10,8 +10,9 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::lists::Totals;
 use crate::task::is_default;
-use crate::{Activity, Error, TaskId, TaskSummary, TaskView, Usage};
+use crate::{Activity, Error, Step, TaskId, TaskSummary, TaskView, Usage};
 
 /// The client's release.
 pub const VERSION_HEADER: &str = "x-client-version";
@@ -50,6 +51,8 @@ calls! {
     Watch: "watch", false, 90 => Progress;
     GetDiff: "diff", false, 90 => Page;
     GetPrompt: "prompt", false, 90 => Page;
+    GetSteps: "steps", false, 90 => Vec<Step>;
+    GetSummary: "summary", false, 90 => TaskSummary;
     Cancel: "cancel", false, 45 => TaskView;
     Revert: "revert", true, 1800 => Reverted;
     GetStatus: "status", true, 90 => Overview;
@@ -179,7 +182,7 @@ pub struct Progress {
     pub task: TaskView,
     /// What happened since `seen`; only the latest few hundred are kept.
     pub activities: Vec<Activity>,
-    /// How many files the subagent has patched so far.
+    /// How many files the subagent has changed so far.
     pub files_edited: usize,
     pub seen: u64,
 }
@@ -189,6 +192,8 @@ pub struct Progress {
 pub struct GetDiff {
     pub task_id: String,
     pub path: Option<String>,
+    /// The net change of this task and those it continues.
+    pub chain: Option<bool>,
     pub offset: Option<u64>,
     pub limit: Option<u64>,
 }
@@ -197,8 +202,23 @@ pub struct GetDiff {
 #[serde(deny_unknown_fields)]
 pub struct GetPrompt {
     pub task_id: String,
+    pub part: Option<Part>,
     pub offset: Option<u64>,
     pub limit: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Prompt,
+    /// The numbered steps.
+    Log,
+}
+
+/// The numbered steps so far.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetSteps {
+    pub task_id: String,
 }
 
 /// The page's text is in [`Reply::text`].
@@ -222,6 +242,13 @@ pub struct Revert {
     pub paths: Option<Vec<String>>,
     pub dry_run: Option<bool>,
     pub reapply: Option<bool>,
+    /// Every task of the chain, newest first.
+    pub chain: Option<bool>,
+    /// Undoes only the steps after this one.
+    pub to_step: Option<u32>,
+    /// Where the project is now, if it has been renamed. Only the command line offers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -229,12 +256,22 @@ pub struct Revert {
 pub struct Reverted {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restored: Vec<String>,
+    /// The part of `restored` that it deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<String>,
+    /// The edit is not in the file at present, as when it is stashed, and so is not undone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_found: Vec<String>,
+    /// After an undo, nothing of the subagent's is left. After a reapply, all of it is back.
+    pub complete: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub dry_run: bool,
+    #[serde(flatten, skip_deserializing)]
+    pub totals: Totals,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -281,11 +318,17 @@ pub struct DaemonInfo {
     pub service: bool,
 }
 
-/// The latest tasks, newest first; with `workspace_root`, those of the nearest project at or above it.
+/// The latest tasks, newest first; with `workspace_root`, those at, above or below it within its project.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct List {
     pub workspace_root: Option<PathBuf>,
     pub limit: u32,
+}
+
+/// One task's row of the history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetSummary {
+    pub task_id: String,
 }
 
 /// Spend over the last `days` UTC days, today included; newest first.

@@ -5,6 +5,7 @@ pub mod calls;
 mod client;
 mod error;
 mod layout;
+pub mod lists;
 pub mod platform;
 mod task;
 mod task_id;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::lists::Totals;
 use crate::{Error, TaskId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +35,7 @@ pub enum Reason {
     VerificationFailed,
     NoChanges,
     OutOfScope,
+    Overwritten,
     AuditError,
 }
 
@@ -43,12 +45,16 @@ pub enum Change {
     Added,
     Modified,
     Deleted,
+    Renamed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangedFile {
     pub path: String,
     pub change: Change,
+    /// The earlier path of a renamed file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
     /// Lines; null for a file without a text diff.
     pub added: Option<u64>,
     pub removed: Option<u64>,
@@ -117,7 +123,11 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub out_of_scope: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overwritten: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changed_by_others: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed_by_check: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub byproducts: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -152,6 +162,11 @@ pub struct TaskView {
     pub workspace_changed_since_capture: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reverted: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partly_reverted: bool,
+    /// For a follow-up: this task and those it continues, together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Chain>,
     /// Its diff, saved contents and conversation have been deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expired: bool,
@@ -164,6 +179,8 @@ pub struct TaskView {
     pub heartbeat_age_seconds: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_activity: Option<String>,
+    #[serde(flatten, skip_deserializing)]
+    pub totals: Totals,
 }
 
 impl TaskView {
@@ -175,13 +192,26 @@ impl TaskView {
             outcome,
             workspace_changed_since_capture: Vec::new(),
             reverted: false,
+            partly_reverted: false,
+            chain: None,
             expired: false,
             diff_bytes: None,
             elapsed_seconds: None,
             heartbeat_age_seconds: None,
             last_activity: None,
+            totals: Totals::default(),
         }
     }
+}
+
+/// Several tasks that continue one another.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chain {
+    pub tasks: u64,
+    /// In their net diff. It is left out where it is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files_changed: Option<u64>,
+    pub cost_usd: f64,
 }
 
 /// One row of the history.
@@ -198,6 +228,36 @@ pub struct TaskSummary {
     pub cost_usd: Option<f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reverted: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partly_reverted: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_task_id: Option<TaskId>,
+    /// For a follow-up: this task and those it continues, together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Chain>,
+}
+
+/// One reply of the model that ran tools, or one run of the check.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// What `to_step` takes.
+    pub step: u32,
+    /// Each call, briefly. The text may be the model's.
+    pub actions: Vec<String>,
+    /// The files in the diff that it changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+}
+
+impl Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let changed = (!self.changed.is_empty()).then(|| format!("changed {}", self.changed.join(", ")));
+        let mut number = self.step.to_string();
+        for line in self.actions.iter().chain(&changed).flat_map(|text| text.lines()) {
+            writeln!(f, "{:>3}  {line}", std::mem::take(&mut number))?;
+        }
+        Ok(())
+    }
 }
 
 /// Something that a running task does. The text may be the model's.
@@ -207,7 +267,7 @@ pub enum Activity {
     /// A step of the runner or the gateway, such as saving or being queued.
     Phase(String),
     Command(String),
-    /// A path that the subagent patched: a hint for the live view, never evidence.
+    /// Paths that the subagent changed.
     Edit(String),
     Message(String),
 }

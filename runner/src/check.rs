@@ -40,7 +40,8 @@ pub async fn run(
     project: &Project,
     sandbox: &Arc<Sandbox>,
 ) -> Result<Checked> {
-    supervisor.journal.append(Entry::CheckBegan(head(&argv.join(" "), 160)));
+    let command_line = head(&argv.join(" "), 160);
+    supervisor.journal.append(Entry::CheckBegan(command_line.clone()));
     let program = argv.first().cloned().unwrap_or_default();
     if !can_run(&program, sandbox).await? {
         return Ok(no_such_program(&program));
@@ -51,6 +52,7 @@ pub async fn run(
     let reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader)).context("start the check")?;
     let mut command = sandbox.home.sandbox(TASK_PROFILE);
     command.args(argv).stdout(writer.try_clone().context("start the check")?).stderr(writer);
+    project.begin_check(&command_line).await?;
     let child = supervisor.spawn(command, "the check").await?;
 
     let mut output = Vec::new();

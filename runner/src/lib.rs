@@ -1,8 +1,8 @@
 //! Carries one task: saves the project, runs the subagent through the gateway, runs the check, and
 //! captures the changes. It needs no daemon to finish, and never writes the database.
 
-mod capture;
 mod check;
+mod evidence;
 mod link_server;
 mod mask;
 mod project;
@@ -14,6 +14,7 @@ mod sandbox_hints;
 mod stop;
 mod subagent;
 mod supervise;
+mod windows;
 
 use std::io::{self, Read};
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ use task::{Capture, Ending, Order, RunDir, Work};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::link_server::LinkServer;
+use crate::recover::Death;
 use crate::run::Carried;
 use crate::stop::Stop;
 
@@ -69,8 +71,13 @@ async fn carry_out(order: Order, run: RunDir, journal: Arc<Journal>) -> io::Resu
     let config_dir = &order.config_dir;
     let carried = match order.work {
         Work::Run(job) => run::carry(*job, config_dir, &run, Arc::clone(&journal), stop).await,
-        Work::Recover => recover::capture(config_dir, &run, &journal, recover::Death::Seen).await,
-        Work::RecoverLate => recover::capture(config_dir, &run, &journal, recover::Death::Unseen).await,
+        Work::Recover => recover::capture(config_dir, &run, &journal, Death::Seen).await,
+        Work::RecoverLate => {
+            recover::capture(config_dir, &run, &journal, Death::Unseen { moved_to: None }).await
+        }
+        Work::RecoverMoved(root) => {
+            recover::capture(config_dir, &run, &journal, Death::Unseen { moved_to: Some(root) }).await
+        }
     };
     let (ending, capture) = match carried {
         Carried::Ended { ending, capture } => (ending, capture),

@@ -1,43 +1,52 @@
-//! The task's project. Everything that touches its files runs on a thread that may block.
+//! The task's project and its timeline. Everything that touches its files runs on a thread that may block.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use changes::Baseline;
-use guard::{Guard, Locks, MAX_SAVED_BYTES, Scope, explain};
-use protocol::{Result, blocking};
-use task::RunDir;
+use changes::{Record, shown};
+use guard::explain;
+use protocol::{ConfigDir, ErrorCode, Result, blocking, lists};
+use task::journal::{Entry, Journal};
+use task::{Evidence, Job, RunDir};
+use timeline::{Call, Closed, Places, Start, Timeline};
 
-pub struct Saved {
-    pub guard: Guard,
-    pub baseline: Baseline,
+use crate::evidence;
+
+/// How many of a step's changed paths its journal entry names.
+const MAX_JOURNALED_PATHS: usize = 50;
+
+pub struct Project {
+    /// `None` once the changes are captured.
+    timeline: Arc<Mutex<Option<Timeline>>>,
+    journal: Arc<Journal>,
 }
 
-pub struct Project(Arc<Mutex<Saved>>);
+pub fn places(root: &std::path::Path, run: &RunDir) -> Places {
+    Places { root: root.to_owned(), record_dir: run.path().to_owned(), guard_file: run.guard() }
+}
 
 impl Project {
     /// Classifies the project and saves what the subagent could change. It writes nothing there.
     pub async fn save(
-        root: PathBuf,
-        scope: Scope,
-        locks: Locks,
-        cache: PathBuf,
+        job: Arc<Job>,
+        config_dir: ConfigDir,
         run: RunDir,
+        journal: Arc<Journal>,
     ) -> Result<Self> {
         blocking(move || {
-            let (mut guard, tree) = Guard::plan(&root, &scope, locks)?;
-            let saved = changes::save(
-                &root,
-                tree,
-                &guard.classification().saves(),
-                MAX_SAVED_BYTES,
-                &cache,
-                run.path(),
-            );
-            let baseline = saved.map_err(explain)?;
-            guard.lock_unsaved(baseline.unreadable())?;
-            guard.store(&run.guard())?;
-            Ok(Self(Arc::new(Mutex::new(Saved { guard, baseline }))))
+            let root = &job.spec.workspace_root;
+            let mut earlier = Vec::new();
+            for task in job.parent.iter().flat_map(|parent| &parent.chain) {
+                earlier.extend(Record::open(&config_dir.run(*task)).map_err(explain)?);
+            }
+            let start = Start {
+                scope: job.spec.kind.scope(),
+                locks: job.probe.locks,
+                caller: &job.caller,
+                cache_dir: &task::content_cache(&config_dir, root),
+                earlier: &earlier,
+            };
+            let timeline = Timeline::start(places(root, &run), &start)?;
+            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal })
         })
         .await
     }
@@ -45,9 +54,70 @@ impl Project {
     /// Work that is given up halfway still runs to its end, before any later work begins.
     pub async fn with<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Saved) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Timeline) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let saved = Arc::clone(&self.0);
-        blocking(move || work(&mut saved.lock().unwrap_or_else(PoisonError::into_inner))).await
+        let timeline = Arc::clone(&self.timeline);
+        blocking(move || {
+            work(timeline.lock().unwrap_or_else(PoisonError::into_inner).as_mut().ok_or_else(captured)?)
+        })
+        .await
     }
+
+    /// Takes the checkpoint before a reply's calls run. `actions` say what they are, for the journal.
+    pub async fn begin_calls(&self, calls: Vec<Call>, actions: Vec<String>) -> Result<()> {
+        self.begin_step(move |timeline| timeline.begin_calls(&calls), actions).await
+    }
+
+    pub async fn begin_check(&self, command: &str) -> Result<()> {
+        self.begin_step(Timeline::begin_check, vec![format!("check: {command}")]).await
+    }
+
+    /// Takes the checkpoint after a step, once none of its processes is left.
+    pub async fn begin_idle(&self) -> Result<()> {
+        let journal = Arc::clone(&self.journal);
+        self.with(move |timeline| timeline.begin_idle().map(|closed| note_changes(&journal, &closed))).await
+    }
+
+    async fn begin_step(
+        &self,
+        begin: impl FnOnce(&mut Timeline) -> Result<Closed> + Send + 'static,
+        actions: Vec<String>,
+    ) -> Result<()> {
+        let journal = Arc::clone(&self.journal);
+        self.with(move |timeline| {
+            note_changes(&journal, &begin(timeline)?);
+            journal.append(Entry::Step { number: timeline.step().0, actions });
+            Ok(())
+        })
+        .await
+    }
+
+    /// Takes the last checkpoints and writes the record. No process of the task may be alive.
+    pub async fn capture(self) -> Result<Evidence> {
+        blocking(move || {
+            let timeline = self.timeline.lock().unwrap_or_else(PoisonError::into_inner).take();
+            capture(timeline.ok_or_else(captured)?, &self.journal)
+        })
+        .await
+    }
+}
+
+/// This blocks.
+pub fn capture(timeline: Timeline, journal: &Journal) -> Result<Evidence> {
+    let (guard, record, closed) = timeline.finish()?;
+    note_changes(journal, &closed);
+    Ok(evidence::of(&record, guard.classification()))
+}
+
+fn note_changes(journal: &Journal, closed: &Closed) {
+    if !closed.changed.is_empty() {
+        let all: Vec<String> = closed.changed.iter().map(|path| shown(path)).collect();
+        let paths =
+            lists::collapse(&all).into_iter().take(MAX_JOURNALED_PATHS).map(|(path, _)| path).collect();
+        journal.append(Entry::Changed { step: closed.step.0, paths, count: all.len() });
+    }
+}
+
+fn captured() -> protocol::Error {
+    ErrorCode::InternalError.with("The task's changes have been captured already.")
 }

@@ -1,23 +1,25 @@
 //! Finishes for a runner that died, or that could not capture.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use changes::Baseline;
+use changes::Record;
 use gateway::{Charge, Ledger};
 use guard::{Guard, explain};
 use protocol::{ConfigDir, OrLog, Result, blocking};
 use task::journal::{Entry, Journal};
 use task::{Capture, Evidence, RunDir, State};
+use timeline::{Recovery, Timeline};
 
 use crate::run::Carried;
 use crate::supervise::note_survivors;
+use crate::{evidence, project};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Death {
     /// A daemon was watching, so no time has passed since.
     Seen,
     /// The user may have edited the project since.
-    Unseen,
+    Unseen { moved_to: Option<PathBuf> },
 }
 
 pub async fn capture(config_dir: &ConfigDir, run: &RunDir, journal: &Arc<Journal>, death: Death) -> Carried {
@@ -31,20 +33,37 @@ pub async fn capture(config_dir: &ConfigDir, run: &RunDir, journal: &Arc<Journal
             journal.append(Entry::Charged(Charge::Estimated { cost_usd }));
             ledger.charge(cost_usd).or_log("charge the dead runner's last request");
         }
-        capture_from_disk(&run, &state, death)
+        capture_from_disk(&run, &state, death, &journal)
     });
     Carried::Ended { ending, capture: Capture::from(captured.await) }
 }
 
-fn capture_from_disk(run: &RunDir, state: &State, death: Death) -> Result<Evidence> {
-    // The subagent starts only once the guard and the starting point are on disk.
+fn capture_from_disk(run: &RunDir, state: &State, death: Death, journal: &Journal) -> Result<Evidence> {
+    // The subagent starts only once the guard is on disk.
     if !run.guard().exists() {
         return Ok(Evidence::default());
     }
-    let guard = Guard::load(&run.guard())?;
-    let Some(baseline) = Baseline::open(guard.root(), run.path()).map_err(explain)? else {
-        return Ok(Evidence::default());
+    let guard = Guard::load(&run.guard(), None)?;
+    if let Some(record) = Record::open(run.path()).map_err(explain)? {
+        // Only the journal's last line is missing.
+        return Ok(evidence::of(&record, guard.classification()));
+    }
+    let (recovery, moved_to) = match death {
+        Death::Seen => (Recovery::AtOnce, None),
+        Death::Unseen { moved_to } if state.format == Some(1) || state.processes.are_of_this_boot() => (
+            Recovery::Later {
+                last_alive: state
+                    .last_alive
+                    .and_then(|at| at.try_into().ok())
+                    .unwrap_or(std::time::UNIX_EPOCH),
+            },
+            moved_to,
+        ),
+        Death::Unseen { moved_to } => (Recovery::AfterReboot, moved_to),
     };
-    let trusted_until = (death == Death::Unseen).then(|| state.last_alive.unwrap_or_default());
-    crate::capture::capture(&guard, &baseline, trusted_until)
+    let places = project::places(moved_to.as_deref().unwrap_or(guard.root()), run);
+    match Timeline::recover(places, recovery, state.format != Some(1))? {
+        Some(timeline) => project::capture(timeline, journal),
+        None => Ok(Evidence::default()),
+    }
 }

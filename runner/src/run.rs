@@ -8,10 +8,10 @@ use guard::Locks;
 use protocol::{Activity, ConfigDir, OrLog, Result, blocking};
 use task::journal::{Entry, FORMAT, Journal, read_state};
 use task::{Capture, Ending, Job, Kind, RunDir, Stage, process};
+use timeline::Timeline;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::capture::capture;
 use crate::check::{self, Checked};
 use crate::project::Project;
 use crate::prompt;
@@ -61,10 +61,8 @@ async fn take_steps(
         ending = supervisor.stop.requested() => return untouched(ending),
     }
 
-    let root = job.spec.workspace_root.clone();
-    let cache = task::content_cache(config_dir, &root);
     let project = tokio::select! {
-        saved = Project::save(root, job.spec.kind.scope().clone(), job.probe.locks, cache, run.clone()) => match saved {
+        saved = Project::save(Arc::clone(job), config_dir.clone(), run.clone(), Arc::clone(journal)) => match saved {
             Ok(project) => project,
             Err(error) => return untouched(Ending::Failed(error)),
         },
@@ -75,8 +73,7 @@ async fn take_steps(
     supervisor.end_processes().await;
     journal.append(Entry::Stopped(ending.clone()));
 
-    let captured = project.with(|saved| capture(&saved.guard, &saved.baseline, None)).await;
-    Carried::Ended { ending, capture: Capture::from(captured) }
+    Carried::Ended { ending, capture: Capture::from(project.capture().await) }
 }
 
 /// Writes the journal's first entries.
@@ -130,8 +127,8 @@ async fn work(
         supervisor.journal.append(Entry::Thread(thread));
     }
     project
-        .with(|saved| {
-            saved.guard.put_up_scaffolding();
+        .with(|timeline| {
+            timeline.guard().put_up_scaffolding();
             Ok(())
         })
         .await?;
@@ -193,7 +190,8 @@ async fn edit_and_check(subagent: &mut Subagent<'_>) -> Result<Ending> {
 
     let mut rounds_left = job.spec.kind.repair_rounds();
     while ending == Ending::Completed {
-        project.with(|saved| saved.guard.find_new_credentials()).await?;
+        project.begin_idle().await?;
+        project.with(Timeline::find_new_credentials).await?;
         let began = Instant::now();
         let checked = check::run(argv, job.verify_timeout_seconds, supervisor, project, sandbox).await?;
         subagent.deadline += began.elapsed();
@@ -207,7 +205,8 @@ async fn edit_and_check(subagent: &mut Subagent<'_>) -> Result<Ending> {
 
         rounds_left -= 1;
         journal.append(Entry::RepairRound);
-        project.with(|saved| saved.guard.find_new_credentials()).await?;
+        project.begin_idle().await?;
+        project.with(Timeline::find_new_credentials).await?;
         let repair = prompt::repair(exit_code, &output);
         ending = subagent.converse(Some(&repair), &format!("{opening}{repair}")).await?;
     }

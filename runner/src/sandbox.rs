@@ -77,8 +77,8 @@ impl Sandbox {
     /// Plans the profile for the project as it is now, and writes Codex's configuration.
     pub async fn enter(self: &Arc<Self>, project: &Project, occupant: Occupant) -> Result<Entered> {
         let sandbox = Arc::clone(self);
-        let enter = project.with(move |saved| {
-            let guard = &saved.guard;
+        let enter = project.with(move |timeline| {
+            let guard = timeline.guard();
             guard.remove_placeholders();
             let profile = guard.profile(occupant, &sandbox.surroundings)?;
             sandbox.home.configure(&profile).context("configure Codex")?;

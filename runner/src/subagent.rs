@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
@@ -23,7 +22,9 @@ use tokio::time::Instant;
 use crate::mask::Mask;
 use crate::project::Project;
 use crate::sandbox::{Entered, Sandbox};
+use crate::stop::Stop;
 use crate::supervise::{Exit, Supervisor, read_tail};
+use crate::windows::Windows;
 
 /// A longer line is read in pieces, which are no events.
 const MAX_EVENT_BYTES: u64 = 8 << 20;
@@ -92,6 +93,7 @@ impl Subagent<'_> {
         if let Some(ending) = supervisor.stop.cause() {
             return Ok(ending);
         }
+        self.project.begin_idle().await?;
         record_prompt(self.run, prompt).await?;
         supervisor.journal.append(Entry::PromptWritten);
         let Entered { profile, mask } = sandbox.enter(self.project, Occupant::Subagent).await?;
@@ -116,13 +118,22 @@ impl Subagent<'_> {
         let talk = async {
             let send =
                 async move { stdin.write_all(prompt.as_bytes()).await.or_log("send Codex its prompt") };
-            let follow = follow(stdout, &supervisor.journal, &sandbox.home.project, &mask, &mut turn_end);
+            let follow = follow(stdout, &supervisor.journal, &mask, &mut turn_end);
             tokio::join!(send, follow, read_tail(stderr, &mut complaints, KEPT_STDERR_BYTES));
         };
+        let mut windows = Windows::new(self.project, supervisor, &mask);
         let exit = tokio::select! {
             exit = supervisor.wait(child, self.deadline, talk) => exit,
-            never = attend_gateway(&mut self.edges, &sandbox.home, &profile, supervisor) => match never {},
+            never = attend_gateway(&mut windows, &mut self.edges, &sandbox.home, &profile, &supervisor.stop) => match never {},
         };
+        if matches!(turn_end, TurnEnd::Completed) && !windows.has_seen_a_request() {
+            self.project
+                .with(|timeline| {
+                    timeline.assume_command();
+                    Ok(())
+                })
+                .await?;
+        }
         Ok(match (exit, turn_end) {
             (Exit::Stopped(ending), _) => ending,
             (Exit::TimedOut, _) => Ending::Failed(self.timeout()),
@@ -160,27 +171,27 @@ impl Subagent<'_> {
     }
 }
 
-/// Lets requests through the gateway, once the preflight has passed and for as long as the task goes on.
+/// Lets the gateway go on, once the preflight has passed. A failure stops the task.
 async fn attend_gateway(
+    windows: &mut Windows<'_>,
     edges: &mut Edges,
     home: &Home,
     profile: &Profile,
-    supervisor: &Supervisor,
+    stop: &Stop,
 ) -> Infallible {
-    // The preflight runs while Codex starts, and the first request waits for it.
-    if let Err(error) = codex::preflight(home, profile).await {
-        supervisor.stop.request(Ending::Failed(error));
-    }
-    while let Some((_, passage)) = edges.next().await {
-        if supervisor.stop.cause().is_none() {
-            passage.allow();
-        }
+    let attend = async {
+        // The preflight runs while Codex starts, and the first request waits for it.
+        codex::preflight(home, profile).await?;
+        windows.attend(edges).await
+    };
+    if let Err(error) = attend.await {
+        stop.request(Ending::Failed(error));
     }
     std::future::pending().await
 }
 
 /// Turns Codex's events into journal entries.
-async fn follow(stdout: ChildStdout, journal: &Journal, root: &Path, mask: &Mask, turn_end: &mut TurnEnd) {
+async fn follow(stdout: ChildStdout, journal: &Journal, mask: &Mask, turn_end: &mut TurnEnd) {
     let brief = |text: &str| head(&mask.apply(text), MAX_ACTIVITY_BYTES);
     let mut stdout = BufReader::new(stdout);
     loop {
@@ -193,12 +204,6 @@ async fn follow(stdout: ChildStdout, journal: &Journal, root: &Path, mask: &Mask
             Some(Event::ThreadStarted(thread)) => journal.append(Entry::Thread(thread)),
             Some(Event::Command(command)) => {
                 journal.append(Entry::Activity(Activity::Command(brief(&command))))
-            }
-            Some(Event::Patched(paths)) => {
-                for path in paths.iter().map(Path::new) {
-                    let relative = path.strip_prefix(root).unwrap_or(path);
-                    journal.append(Entry::Activity(Activity::Edit(brief(&relative.to_string_lossy()))));
-                }
             }
             Some(Event::Message(text)) if !text.trim().is_empty() => {
                 journal.append(Entry::Activity(Activity::Message(brief(text.trim()))));

@@ -42,6 +42,17 @@ pub enum Entry {
     Thread(String),
     ConversationRejected,
     Activity(Activity),
+    /// A step begins. Each action is one tool call or the check, briefly.
+    Step {
+        number: u32,
+        actions: Vec<String>,
+    },
+    /// A checkpoint has found that the subagent changed `count` files. A long list of paths is collapsed.
+    Changed {
+        step: u32,
+        paths: Vec<String>,
+        count: usize,
+    },
     Summary(String),
     /// A message for the subagent has come over the link.
     Steered(String),
@@ -84,6 +95,9 @@ impl Entry {
     pub fn activity(&self) -> Option<Activity> {
         let phase = match self {
             Self::Activity(activity) => return Some(activity.clone()),
+            Self::Changed { paths, .. } => {
+                return Some(Activity::Edit(protocol::text::head(&paths.join(", "), 200)));
+            }
             Self::Started => "saving the project".to_owned(),
             Self::TurnBegan => "the model is thinking".to_owned(),
             Self::CheckBegan(command) => format!("running the check: {command}"),

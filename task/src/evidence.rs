@@ -42,12 +42,16 @@ impl From<protocol::Result<Evidence>> for Capture {
 #[serde(default)]
 pub struct Evidence {
     pub changed_files: Vec<ChangedFile>,
-    /// False if at most a lockfile changed, as merely running the check can cause.
+    /// False if nothing in the diff is the subagent's work, as when the check alone has written a lockfile.
     pub did_work: bool,
     pub out_of_scope: Vec<String>,
+    pub overwritten: Vec<String>,
     pub changed_by_others: Vec<String>,
+    pub changed_by_check: Vec<String>,
     pub byproducts: Vec<String>,
     pub uncertain: Vec<String>,
     /// Why the lists may be wrong or incomplete, in words.
     pub doubts: Vec<String>,
+    /// What else the reviewer should know.
+    pub notes: Vec<String>,
 }

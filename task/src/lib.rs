@@ -13,6 +13,7 @@ pub mod process;
 mod run_dir;
 mod spec;
 mod state;
+mod steps;
 pub mod verdict;
 
 pub use caches::{content_cache, tool_cache, tool_caches};
@@ -21,3 +22,4 @@ pub use order::{Allowances, Job, Order, Parent, Work};
 pub use run_dir::RunDir;
 pub use spec::{Identity, Kind, Spec};
 pub use state::{Phase, Spending, Stage, State};
+pub use steps::steps;

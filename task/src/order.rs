@@ -25,8 +25,10 @@ pub struct Allowances {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parent {
     pub task_id: TaskId,
+    /// The parent and the tasks that it continues, oldest first.
+    pub chain: Vec<TaskId>,
     pub summary: Option<String>,
-    /// Some or all of its changes have been undone.
+    /// Some or all of the changes of the chain have been undone.
     pub reverted: bool,
 }
 
@@ -55,6 +57,8 @@ pub enum Work {
     Recover,
     /// Capture for a runner that died unseen, so that later edits may be the user's.
     RecoverLate,
+    /// The same, for a project that has since been renamed to this.
+    RecoverMoved(PathBuf),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -111,7 +111,7 @@ impl State {
             Entry::CheckBegan(_) => self.enter(Phase::Checking),
             Entry::Cancelling => self.enter(Phase::Cancelling),
             Entry::Stopped(ending) => self.stage = Stage::Running(Phase::Capturing(ending)),
-            Entry::Heartbeat | Entry::Activity(_) => {}
+            Entry::Heartbeat | Entry::Activity(_) | Entry::Step { .. } | Entry::Changed { .. } => {}
             Entry::Processes(members) => self.processes.members = members,
             Entry::PromptWritten => self.prompt_written = true,
             Entry::Thread(thread) => self.thread = Some(thread),
@@ -183,6 +183,7 @@ fn capture_of_format_1(outcome: Outcome, captured: bool, journal_notes: &[String
         changed_by_others: outcome.changed_by_others,
         byproducts: outcome.byproducts,
         uncertain: outcome.uncertain,
+        ..Evidence::default()
     }))
 }
 

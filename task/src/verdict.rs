@@ -76,7 +76,8 @@ fn faults_in(evidence: &Evidence, must_change_files: bool) -> impl Iterator<Item
     let faults = [
         (Reason::NoChanges, must_change_files && !evidence.did_work),
         (Reason::OutOfScope, !evidence.out_of_scope.is_empty()),
-        (Reason::AuditError, !evidence.doubts.is_empty() || !evidence.uncertain.is_empty()),
+        (Reason::Overwritten, !evidence.overwritten.is_empty()),
+        (Reason::AuditError, !evidence.doubts.is_empty()),
     ];
     faults.into_iter().filter_map(|(reason, found)| found.then_some(reason))
 }
@@ -86,9 +87,12 @@ fn report(evidence: &Evidence, outcome: &mut Outcome) {
     outcome.changed_files = evidence.changed_files;
     outcome.out_of_scope = evidence.out_of_scope;
     outcome.changed_by_others = evidence.changed_by_others;
+    outcome.overwritten = evidence.overwritten;
+    outcome.changed_by_check = evidence.changed_by_check;
     outcome.byproducts = evidence.byproducts;
     outcome.uncertain = evidence.uncertain;
     outcome.notes.extend(evidence.doubts);
+    outcome.notes.extend(evidence.notes);
 }
 
 /// The spending once no more charges can come.
@@ -142,7 +146,8 @@ mod tests {
     fn each_fault_gives_its_reason() {
         let path = || vec!["a".to_owned()];
         for (evidence, reasons) in [
-            (Evidence { changed_by_others: path(), byproducts: path(), ..work() }, vec![]),
+            (Evidence { changed_by_others: path(), changed_by_check: path(), ..work() }, vec![]),
+            (Evidence { overwritten: path(), ..work() }, vec![Reason::Overwritten]),
             (Evidence::default(), vec![Reason::NoChanges]),
             (Evidence { out_of_scope: path(), ..work() }, vec![Reason::OutOfScope]),
             (Evidence { doubts: path(), ..work() }, vec![Reason::AuditError]),

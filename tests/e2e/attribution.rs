@@ -58,12 +58,13 @@ fn a_check_may_write_its_state_and_logs_and_that_is_not_the_tasks_work(setup: Se
         "{result:#}"
     );
     assert_eq!(changed(&result), ["added package-lock.json"]);
-    assert_eq!(result["byproducts"], json!([".coverage", "log/test.log", "src/.DS_Store"]));
+    assert_eq!(result["changed_by_check"], json!([".coverage", ".next/standalone/.env", "log/test.log"]));
+    assert_eq!(result["byproducts"], json!(["src/.DS_Store"]));
     shim.call("revert_task", json!({ "task_id": id(&result), "paths": ["log/test.log"] })).ok();
     assert_eq!(world.read("log/test.log"), "old\n");
 
     world.model.set_script(runs("rm log/test.log"));
-    assert_eq!(shim.delegate(world.task(&["src"], json!({})))["out_of_scope"], json!(["log/test.log"]));
+    assert_eq!(shim.delegate(world.task(&["src"], json!({})))["byproducts"], json!(["log/test.log"]));
 }
 
 fn making_a_file_look_like_a_credential_does_not_hide_its_change(setup: Setup) {

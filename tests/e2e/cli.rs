@@ -107,7 +107,10 @@ fn a_task_is_run_reviewed_continued_and_undone() {
 
     assert_has(&world.cli_ok(&["revert", "--dry-run"]), "would restore  src/a.txt");
     world.cli_ok(&["revert"]);
-    assert_eq!(world.cli_json(&["revert", id(&first)]), json!({ "restored": ["src/a.txt"] }));
+    assert_eq!(
+        world.cli_json(&["revert", id(&first)]),
+        json!({ "task_id": id(&first), "title": "修复订单", "restored": ["src/a.txt"], "complete": true })
+    );
     assert_eq!(world.read("src/a.txt"), "old\n");
     assert_eq!(world.cli_json(&["list", "-C", "."]).as_array().unwrap().len(), 2);
 }

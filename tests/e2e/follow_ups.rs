@@ -54,10 +54,8 @@ fn feedback_extends_the_conversation_and_is_a_task_of_its_own() {
         );
         assert!(extends(&requests[3], &world.model.requests()[4]));
 
-        assert_has(
-            &shim.ask("revert_task", id(&first)).refused("follow_ups_stand"),
-            &format!("{}, {}", id(&third), id(&second)),
-        );
+        let refusal = shim.ask("revert_task", id(&first)).refused("follow_ups_stand");
+        assert!(refusal.contains(id(&second)) && !refusal.contains(id(&third)), "{refusal}");
         [&third, &second, &first].iter().for_each(|task| drop(shim.ask("revert_task", id(task)).ok()));
         assert!(world.snapshot().is_empty());
         assert!(!world.sent().contains("been reverted"));

@@ -16,7 +16,7 @@ on_every_setup!(
     a_nested_repository_in_the_scope_is_locked,
     an_editors_save_during_the_task_is_not_blamed_on_it,
     build_output_is_writable_and_cannot_hide_a_change,
-    a_hard_link_in_the_scope_is_restored_without_touching_its_twin,
+    a_hard_link_in_the_scope_is_restored_with_its_twin,
     no_placeholder_is_left_after_a_kill,
     any_planned_profile_is_accepted_by_codex,
     the_whole_project_is_saved_where_locks_do_not_hold,
@@ -62,29 +62,30 @@ fn writes_beside_the_scope_are_refused(setup: Setup) {
 fn new_names_and_unlockable_files_are_reported_and_restorable(setup: Setup) {
     let world = world_on(
         setup,
-        runs("echo new > src/a.rs; echo x > stray; echo x > 'we[i]rd *.txt'; rm link; echo x > '~'
-            echo x > Cargo.lock; echo x > debug.log; echo x > .DS_Store; mkdir .pytest_cache; echo x > .pytest_cache/v"),
+        runs(
+            "echo new > src/a.rs; echo x > stray; echo x > 'we[i]rd *.txt'; rm link; echo x > '~'
+            sh tool.sh; echo x > .DS_Store; mkdir .pytest_cache; echo x > .pytest_cache/v",
+        ),
     );
     for (file, text) in
         [("src/a.rs", "old\n"), ("we[i]rd *.txt", "mine\n"), ("~", "mine\n"), (".gitignore", "*.log\r\n")]
     {
         world.write(file, text);
     }
+    world.write("tool.sh", "echo x | tee Cargo.lock debug.log unnamed\n");
     world.sh("ln -s src/a.rs link");
     let (before, mut shim) = (world.snapshot(), world.shim());
     let result = shim.delegate(world.task(&["src/a.rs"], json!({})));
     assert_eq!(result["reasons"], json!(["out_of_scope"]), "{result:#}");
-    let outside = json!(["link", "stray", "we[i]rd *.txt", "~"]);
-    assert_eq!(result["out_of_scope"], outside);
+    assert_eq!(result["out_of_scope"], json!(["link", "stray", "unnamed", "we[i]rd *.txt", "~"]));
     assert_eq!(result["byproducts"], json!([".DS_Store", ".pytest_cache", "Cargo.lock", "debug.log"]));
 
+    let undone = shim.ask("revert_task", id(&result)).ok();
+    assert_eq!(undone["restored"], json!(["link", "src/a.rs", "stray", "we[i]rd *.txt", "~"]));
+    assert_eq!((&undone["skipped"], &undone["complete"]), (&json!(["unnamed"]), &json!(false)));
     assert_eq!(
-        shim.ask("revert_task", id(&result)).ok(),
-        json!({ "restored": ["src/a.rs"], "skipped": outside })
-    );
-    assert_eq!(
-        shim.call("revert_task", json!({ "task_id": id(&result), "paths": outside })).ok()["restored"],
-        outside
+        shim.call("revert_task", json!({ "task_id": id(&result), "paths": ["unnamed"] })).ok(),
+        json!({ "restored": ["unnamed"], "removed": ["unnamed"], "complete": true })
     );
     assert_eq!(
         files::differences(&before, &world.snapshot()),
@@ -191,10 +192,10 @@ fn an_editors_save_during_the_task_is_not_blamed_on_it(setup: Setup) {
         result["changed_by_others"],
         json!(["deleted.txt", "docs/guide.md", "lapsed.txt", "notes.txt"])
     );
-    assert_eq!(shim.ask("revert_task", &task).ok(), json!({ "restored": ["src/a.rs"] }));
+    assert_eq!(shim.ask("revert_task", &task).ok(), json!({ "restored": ["src/a.rs"], "complete": true }));
     assert_eq!(
         shim.call("revert_task", json!({ "task_id": task, "paths": ["docs"] })).ok(),
-        json!({ "skipped": ["docs/guide.md"] })
+        json!({ "skipped": ["docs/guide.md"], "complete": true })
     );
     assert_eq!(world.read("notes.txt"), "mine\n", "the next command is locked out again");
     assert!(!world.has("deleted.txt"));
@@ -228,18 +229,20 @@ fn build_output_is_writable_and_cannot_hide_a_change(setup: Setup) {
         changed(&result),
         [&["added src/.gitignore".into()][..], &tags, &["modified src/old/a".into()]].concat()
     );
-    assert_eq!(result["byproducts"], json!(["lib/a.tsbuildinfo", "src/__pycache__"]));
+    assert_eq!(
+        result["byproducts"],
+        json!(["lib/a.tsbuildinfo", "lib/dist/a.js", "lib/dist/b.js", "src/__pycache__"])
+    );
     assert_eq!(world.sh("ls -A node_modules"), ".cache\nm\n");
 }
 
-fn a_hard_link_in_the_scope_is_restored_without_touching_its_twin(setup: Setup) {
+fn a_hard_link_in_the_scope_is_restored_with_its_twin(setup: Setup) {
     let world = world_on(setup, runs("echo new > src/linked"));
     world.sh("mkdir src; echo old > ../twin; ln ../twin src/linked");
     let mut shim = world.shim();
     let result = shim.delegate(world.task(&["src"], json!({})));
     shim.ask("revert_task", id(&result)).ok();
-    // The gap that SECURITY.md describes: the write went through to the other name.
-    assert_eq!(world.sh("cat src/linked ../twin"), "old\nnew\n");
+    assert_eq!(world.sh("cat src/linked ../twin"), "old\nold\n");
 }
 
 fn no_placeholder_is_left_after_a_kill(setup: Setup) {

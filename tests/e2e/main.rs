@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod attribution;
+mod authors;
 mod capture;
+mod chains;
 mod cli;
 mod crashes;
 mod follow_ups;
@@ -10,6 +12,7 @@ mod guard;
 mod install;
 mod main_job;
 mod money;
+mod output;
 mod protocol;
 mod provider;
 mod refusals;
@@ -19,6 +22,8 @@ mod secrets;
 mod stored_data;
 mod survival;
 mod toolchains;
+mod turns;
+mod undo_limits;
 
 use scripted::Step;
 use serde_json::Value;

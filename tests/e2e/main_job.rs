@@ -211,7 +211,7 @@ fn a_resent_request_is_the_same_task_and_a_project_takes_one_at_a_time() {
         assert_eq!(reply.json["error"]["task_id"], task);
         reply.refused("project_busy");
     }
-    shim.ask("get_task_diff", task).refused("task_running");
+    assert_eq!(shim.ask("get_task_diff", task).ok()["total_bytes"], 0);
     shim.ask("revert_task", task).refused("task_running");
     gate.open();
     assert_status(&shim.verdict(task), "ready_for_review");

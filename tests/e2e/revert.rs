@@ -82,7 +82,7 @@ fn a_failed_task_is_reverted_by_path_and_a_lockfile_goes_with_its_manifest() {
         .for_each(|paths| drop(revert(paths).refused("invalid_arguments")));
     assert_eq!(
         revert(json!(["app/Cargo.toml"])).ok(),
-        json!({ "restored": ["Cargo.lock", "app/Cargo.toml"] })
+        json!({ "restored": ["Cargo.lock", "app/Cargo.toml"], "complete": false })
     );
     assert_eq!(world.read("app/src/lib.rs"), "old\nnew\n");
 }
@@ -94,7 +94,7 @@ fn undo_never_writes_through_a_symlink_and_waits_for_a_running_task() {
     let mut shim = world.shim();
     let task = id(&shim.delegate(world.task(&["src"], json!({})))).to_owned();
     world.sh("mv src ../elsewhere; ln -s ../elsewhere src");
-    assert_eq!(shim.ask("revert_task", &task).ok(), json!({ "conflicts": ["src/a.txt"] }));
+    assert_eq!(shim.ask("revert_task", &task).ok(), json!({ "conflicts": ["src/a.txt"], "complete": false }));
     assert_eq!(world.read("../elsewhere/a.txt"), "new\n");
 
     world.model.set_script(vec![Step::hang()]);

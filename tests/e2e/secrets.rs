@@ -86,7 +86,7 @@ fn each_credential_is_unreadable(setup: Setup) {
     assert!(changed(&result).contains(&"added src/new.txt".into()), "{result:#}");
     assert!(!world.sent().contains(SECRET) && !world.last_output().contains(KEY), "{}", world.last_output());
     let diff = world.cli_ok(&["diff"]);
-    assert!(diff.contains("src/.env.new") && !diff.contains("TOKEN="), "{diff}");
+    assert!(diff.contains("+TOKEN=own") && !diff.contains(SECRET), "{diff}");
 }
 
 fn the_environment_holds_no_secret_and_none_is_stored(setup: Setup) {
@@ -208,7 +208,7 @@ fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open
     gate.open();
     let result = shim.verdict(&task);
     assert_eq!(
-        (&result["verification"]["status"], &result["out_of_scope"]),
+        (&result["verification"]["status"], &result["changed_by_others"]),
         (&json!("passed"), &json!([".env.local"]))
     );
     assert!(

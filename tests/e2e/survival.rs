@@ -105,7 +105,8 @@ fn after_a_reboot_later_edits_are_uncertain_and_reused_pids_are_spared() {
             text.replace(&format!("\"{name}\":{pid},"), &format!("\"{name}\":{},", stranger.id()))
         },
     );
-    fs::write(journal, reused + r#"{"at":"2027-"#).unwrap();
+    fs::write(journal, reused.replace(r#""boot_id":""#, r#""boot_id":"earlier-"#) + r#"{"at":"2027-"#)
+        .unwrap();
     world.write("b.txt", "the user's own\n");
 
     // Starting the daemon settles the status, and leaves the project alone.
@@ -120,7 +121,10 @@ fn after_a_reboot_later_edits_are_uncertain_and_reused_pids_are_spared() {
         (changed(&result).len(), &result["uncertain"], result.get("notes")),
         (2, &json!(["b.txt"]), None)
     );
-    assert_eq!(shim.ask("revert_task", &task).ok(), json!({ "restored": ["a.txt"], "skipped": ["b.txt"] }));
+    assert_eq!(
+        shim.ask("revert_task", &task).ok(),
+        json!({ "restored": ["a.txt"], "removed": ["a.txt"], "skipped": ["b.txt"], "complete": false })
+    );
     assert!(stranger.try_wait().unwrap().is_none());
     stranger.kill().unwrap();
     stranger.wait().unwrap();

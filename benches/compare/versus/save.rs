@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use changes::Kind;
-use guard::{Guard, Locks, Scope};
+use guard::{Locks, Scope};
 use harness::succeed;
+use protocol::calls::Caller;
 use tempfile::TempDir;
+use timeline::{Places, Start, Timeline};
 
 use crate::child;
 use crate::inputs::{LargeTree, TREE, large_tree, sum_over_files};
@@ -71,38 +72,44 @@ fn save(tree: &LargeTree, store: &Path) -> Saved {
     Saved { time, closing_scan, peak_bytes }
 }
 
+/// Saves the scope as a runner does, with all of its files in `store`.
+pub fn start_timeline(root: &Path, scope: &str, store: &Path) -> (Timeline, TempDir) {
+    let run = TempDir::new_in(store).unwrap();
+    let places = Places {
+        root: root.to_owned(),
+        record_dir: run.path().to_owned(),
+        guard_file: run.path().join("guard.json"),
+    };
+    let start = Start {
+        scope: &Scope::parse(&[scope]).unwrap(),
+        locks: Locks::Hold,
+        caller: &Caller::default(),
+        cache_dir: &store.join("cache"),
+        earlier: &[],
+    };
+    (Timeline::start(places, &start).unwrap(), run)
+}
+
 /// Does what a runner does to the files before and after the subagent's turn.
 pub fn save_and_report(root: &Path, store: &Path) {
-    let (scope, run) = (Scope::parse(&[TREE]).unwrap(), TempDir::new_in(store).unwrap());
-    let (time, (guard, baseline)) = timed(|| {
-        let (mut guard, tree) = Guard::plan(root, &scope, Locks::Hold).unwrap();
-        let cache = store.join("cache");
-        let saved = changes::save(root, tree, &guard.classification().saves(), u64::MAX, &cache, run.path());
-        let baseline = saved.unwrap();
-        guard.lock_unsaved(baseline.unreadable()).unwrap();
-        guard.store(&run.path().join("guard.json")).unwrap();
-        (guard, baseline)
-    });
+    let (time, (timeline, _run)) = timed(|| start_timeline(root, TREE, store));
     let peak_bytes = own_peak_bytes();
+    let (closing_scan, (guard, record, _)) = timed(|| timeline.finish().unwrap());
+    assert!(record.recorded().is_empty());
 
-    let (closing_scan, (tree, differences)) = timed(|| {
-        let tree = guard.rescan().unwrap();
-        let differences = baseline.compare(&tree).unwrap();
-        (tree, differences)
-    });
-    assert!(differences.is_empty() && baseline.unreadable().is_empty());
-    let is_saved = guard.classification().saves();
-    let files = tree.entries().filter(|entry| entry.kind == Kind::File && is_saved(*entry)).count();
+    let tree = changes::scan(root, usize::MAX, &|_, _| true).unwrap();
+    let is_saved = guard.classification().saves(&tree);
+    let files = tree.entries().filter(|entry| entry.kind == changes::Kind::File && is_saved(*entry)).count();
     println!("{}", serde_json::json!((time, closing_scan, peak_bytes, files)));
 }
 
-struct ShadowGit {
+pub struct ShadowGit {
     dir: TempDir,
     work_tree: PathBuf,
 }
 
 impl ShadowGit {
-    fn of(root: &Path) -> Self {
+    pub fn of(root: &Path) -> Self {
         let shadow = Self { dir: TempDir::new().unwrap(), work_tree: root.to_owned() };
         shadow.git(&["init", "--quiet"]);
         flush_disk();
@@ -117,7 +124,7 @@ impl ShadowGit {
     }
 
     /// The time, and the id of the saved tree.
-    fn save(&self) -> (Duration, String) {
+    pub fn save(&self) -> (Duration, String) {
         timed(|| {
             self.git(&["add", "-A"]);
             self.git(&["write-tree"])

@@ -1,115 +1,135 @@
-//! Undoing a record's changes in place, and putting them back.
+//! Undoing records' edits in place, and putting them back.
 //!
-//! A run plans a step for each path, durably saves what the steps displace and the steps themselves,
-//! and only then writes. A killed run is tidied up by the next, which sees from the files which steps
-//! were taken.
+//! A revert plans each path, durably saves what its writes displace and the writes themselves, and only
+//! then writes. A killed revert is tidied up by the next, which sees from the files which writes were made.
 
 mod apply;
-mod journal;
-mod merge;
+mod constraints;
 mod observe;
+mod outcome;
 mod plan;
+mod report;
+mod request;
+mod resume;
 mod select;
+mod write;
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use self::journal::Journal;
 use self::observe::Observer;
-use self::plan::{Outcome, Plan};
-use crate::record::State;
+use self::outcome::{Outcome, Plan};
+use self::plan::Planner;
+pub use self::request::{Direction, Naming, Reversion, Revert, Reverted};
+use self::select::Choice;
+use crate::contents::Contents;
 use crate::root::Root;
-use crate::{Error, Handling, Record};
+use crate::tree::bytes_of;
+use crate::undo_log::UndoLog;
+use crate::{Error, Record, database};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Direction {
-    #[default]
-    Undo,
-    /// Puts back what an undo displaced.
-    Reapply,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Revert {
-    /// Empty for all [`Handling::Own`] changes. A directory names everything below it.
-    pub paths: Vec<PathBuf>,
-    pub direction: Direction,
-    pub dry_run: bool,
-}
-
-/// The lists hold files and symlinks, and directories with nothing listed below them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reverted {
-    /// Written by this run. A path that was already as wanted is in no list.
-    pub restored: Vec<PathBuf>,
-    /// Left alone because of edits made since.
-    pub conflicts: Vec<PathBuf>,
-    /// Doubtful and not named, secret, never saved, or a created directory that holds other things.
-    pub skipped: Vec<PathBuf>,
-    /// Whether, counting earlier runs, no own change still stands.
-    pub wholly_undone: bool,
-}
-
-impl Record {
-    /// Undoes or reapplies changes, keeping edits made since. The caller excludes concurrent runs.
-    pub fn revert(&self, request: &Revert) -> Result<Reverted, Error> {
-        let root = Root::open(&self.root)?;
-        let mut journal = Journal::open(self)?;
-        let selection = select::select(&self.manifest, request, &journal)?;
-        if !request.dry_run {
-            apply::tidy(&root, &journal)?;
-        }
-        let mut observer = Observer::new(&root, request.dry_run);
-        let mut plan = plan::plan(self, &selection, request.direction, &mut observer, &mut journal)?;
-        if !request.dry_run {
-            apply::run(&root, &mut plan, &mut journal)?;
-        }
-        for entry in &plan {
-            if let Outcome::Write(write) = &entry.outcome {
-                journal.complete(entry.change, write.step.clone());
-            }
+/// Undoes or reapplies the edits of `records`, given oldest first, and keeps everyone else's. The caller
+/// excludes concurrent reverts.
+pub fn revert(root: &Path, records: &[Record], request: &Revert) -> Result<Reverted, Error> {
+    let steps = records.iter().map(|record| record.manifest.last_step).max().unwrap_or_default();
+    if matches!(request.direction, Direction::Undo { to_step } if to_step > steps) {
+        return Err(Error::NoSuchStep { steps: steps.0 });
+    }
+    let selection = select::select(records, &request.paths)?;
+    let root = Root::open(root)?;
+    let mut contents = Contents::default();
+    let mut logs = Vec::new();
+    for record in records {
+        let log = UndoLog::open(&record.dir)?;
+        contents.add_shelf(Arc::clone(&record.shelf));
+        if let Some(shelf) = log.shelf()? {
+            contents.add_shelf(shelf);
         }
         if !request.dry_run {
-            journal.close()?;
+            apply::tidy(&root, &log)?;
         }
-        Ok(self.report(&plan, &journal))
+        logs.push(log);
     }
 
-    fn report(&self, plan: &Plan, journal: &Journal) -> Reverted {
-        let mut report = Reverted::default();
-        let mut last_listed: Option<&Path> = None;
-        for entry in plan.iter().rev() {
-            let (change, path) = (entry.change, entry.change.path());
-            let list = match entry.outcome {
-                Outcome::Write(_) => &mut report.restored,
-                Outcome::Conflict => &mut report.conflicts,
-                Outcome::Skipped => &mut report.skipped,
-                Outcome::Occupied if !entry.implied => &mut report.skipped,
-                Outcome::Occupied | Outcome::Settled => continue,
-            };
-            let is_file = change.before.is_file_or_symlink() || change.after.is_file_or_symlink();
-            if is_file || !last_listed.is_some_and(|listed| listed.starts_with(path)) {
-                list.push(path.to_owned());
-                last_listed = Some(path);
+    let mut observer = Observer::new(&root);
+    let interrupted = resume::settle_pending(&mut logs, &mut observer, &contents)?;
+    let mut planner = Planner {
+        records,
+        logs: &logs,
+        contents: &contents,
+        observer: &mut observer,
+        interrupted: &interrupted,
+    };
+    let mut plan = Plan::new();
+    for (path, choice) in selection {
+        plan.push(planner.plan(path, choice, request.direction)?);
+    }
+    bring_directories(&mut plan, &mut planner, request.direction)?;
+    for main in constraints::databases_written(&plan, planner.observer, &contents)? {
+        bring_side_files(&main, &mut plan, &mut planner, request.direction)?;
+        constraints::keep_database_whole(&main, &mut plan, planner.observer, records);
+    }
+    constraints::keep_occupied_directories(&mut plan, &mut observer);
+    constraints::require_parents(&mut plan, &mut observer);
+
+    if !request.dry_run {
+        apply::run(&root, &mut plan, records, &mut logs, &contents, observer.opened.into_modes())?;
+    }
+    for entry in &plan {
+        let path = bytes_of(entry.path);
+        match entry.change() {
+            Some(change) => {
+                change.undos.iter().for_each(|(at, undos)| logs[*at].set_undos(path, undos.clone()))
+            }
+            None if interrupted.contains_key(entry.path) => {}
+            None => logs.iter_mut().for_each(|log| drop(log.pending.remove(path))),
+        }
+    }
+    if !request.dry_run {
+        for log in &mut logs {
+            log.final_modes.clear();
+            log.write()?;
+        }
+    }
+    Ok(report::report(&plan, records, &logs, request))
+}
+
+/// A directory that is not the job's own for sure still comes and goes with the job's files in it.
+fn bring_directories(plan: &mut Plan, planner: &mut Planner, direction: Direction) -> Result<(), Error> {
+    let changing = plan.iter().filter(|entry| entry.change().is_some());
+    let dirs: BTreeSet<&Path> = changing.flat_map(|entry| entry.path.ancestors().skip(1)).collect();
+    for entry in plan.iter_mut().filter(|entry| dirs.contains(entry.path)) {
+        if matches!(entry.outcome, Outcome::Settled) && entry.choice == Choice::Covered {
+            let implied = planner.plan(entry.path, Choice::Implied, direction)?;
+            if implied.change().is_some() {
+                *entry = implied;
             }
         }
-        for list in [&mut report.restored, &mut report.conflicts, &mut report.skipped] {
-            list.reverse();
-        }
-
-        let mut own = self.manifest.changes.iter().filter(|change| change.handling == Handling::Own);
-        report.wholly_undone = own.all(|change| {
-            // A created directory that was left for the sake of what it holds is no change in itself.
-            let is_occupied = || {
-                let planned = plan.binary_search_by(|entry| entry.change.path().cmp(change.path()));
-                change.before == State::Absent
-                    && planned.is_ok_and(|at| matches!(plan[at].outcome, Outcome::Occupied))
-            };
-            let is_undone = journal.last_step(change).direction == Direction::Undo
-                && !journal.log.pending.contains_key(&change.path);
-            is_undone || is_occupied()
-        });
-        report
     }
+    Ok(())
+}
+
+/// The files of a database go together, though the ignore rules may cover only some of them.
+fn bring_side_files(
+    main: &Path,
+    plan: &mut Plan,
+    planner: &mut Planner,
+    direction: Direction,
+) -> Result<(), Error> {
+    let members: Vec<usize> =
+        database::unit_of(main).iter().filter_map(|member| constraints::position(plan, member)).collect();
+    if members.iter().all(|at| plan[*at].change().is_none() || plan[*at].is_output) {
+        return Ok(());
+    }
+    let is_named = members.iter().any(|at| plan[*at].choice == Choice::Named);
+    for at in members {
+        if matches!(plan[at].outcome, Outcome::Settled) && (is_named || !plan[at].is_withheld) {
+            let named = planner.plan(plan[at].path, Choice::Named, direction)?;
+            if named.change().is_some() {
+                plan[at] = named;
+            }
+        }
+    }
+    Ok(())
 }

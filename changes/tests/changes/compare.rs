@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use changes::{Entry, Error, Kind, Tree};
 
-use crate::fixture::{Project, as_ordinary_user, paths, reapply, undo};
+use crate::fixture::{Project, as_ordinary_user, is_whole, paths, reapply, undo};
 
 fn listed<'a>(entries: impl Iterator<Item = Entry<'a>>) -> Vec<(&'a str, Kind)> {
     entries.map(|entry| (entry.path.to_str().unwrap(), entry.kind)).collect()
@@ -40,9 +40,9 @@ fn a_scan_refuses_too_many_entries_and_a_missing_root() {
 #[test]
 fn a_same_size_edit_with_a_restored_mtime_is_found_and_a_touch_is_not() {
     let project = Project::new("echo old > edited; echo same > touched; touch -t 202001010000 edited");
-    let baseline = project.save();
+    project.save();
     project.sh("echo new > edited; touch -t 202001010000 edited; cp touched t; mv t touched");
-    assert_eq!(project.differing(&baseline), paths(&["edited"]));
+    assert_eq!(project.differing(), paths(&["edited"]));
 }
 
 #[test]
@@ -51,9 +51,9 @@ fn edits_within_one_clock_tick_are_found() {
     let write = |round: u32| fs::write(project.root.join("file"), format!("{round:03}\n")).unwrap();
     write(0);
     for round in 1..=100 {
-        let baseline = project.save();
+        project.save();
         write(round);
-        project.finish(baseline);
+        project.finish();
         assert!(project.diff().ends_with(&format!("-{:03}\n+{round:03}\n", round - 1)), "round {round}");
     }
 }
@@ -61,33 +61,33 @@ fn edits_within_one_clock_tick_are_found() {
 #[test]
 fn directories_are_reported_with_their_contents_but_not_for_their_mtime() {
     let project = Project::new("mkdir -p gone/sub busy mode swap; touch gone/sub/f swap/f");
-    let baseline = project.save();
+    project.save();
     project.sh("rm -r gone swap; touch busy/t; rm busy/t; chmod 700 mode; mkdir -p new/sub; ln -s busy swap");
     let expected = ["gone", "gone/sub", "gone/sub/f", "mode", "new", "new/sub", "swap", "swap/f"];
-    assert_eq!(project.differing(&baseline), paths(&expected));
-    assert!(baseline.compare(&project.scan()).unwrap().iter().all(|found| found.changed_at.is_some()));
+    assert_eq!(project.differing(), paths(&expected));
 }
 
 #[test]
-fn nothing_is_reported_below_a_directory_closed_on_either_side() {
+fn a_closed_directory_is_one_entry_and_an_open_one_cannot_close_itself() {
     let project = Project::new("mkdir opens closes gone; touch opens/CLOSED opens/f closes/f gone/CLOSED");
-    let baseline = project.save();
+    project.save();
     project.sh("rm -r opens/CLOSED closes/f gone; mkdir new; touch closes/CLOSED new/CLOSED");
-    assert_eq!(project.differing(&baseline), paths(&["gone", "new"]));
-    let undone = undo(&project.finish(baseline), &[]);
-    assert_eq!((undone.skipped, undone.wholly_undone), (paths(&["gone", "new"]), false));
+    assert_eq!(project.differing(), paths(&["closes/CLOSED", "closes/f", "gone", "new"]));
+    let undone = undo(&project.finish(), &[]);
+    assert_eq!(undone.restored, paths(&["closes/CLOSED", "closes/f", "new"]));
+    assert_eq!((is_whole(&undone), undone.skipped), (false, paths(&["gone"])));
 }
 
 #[test]
 fn an_unsaved_file_is_judged_by_its_stat_even_if_the_cache_holds_it() {
     let project = Project::new("echo same > file");
     project.save();
-    let baseline = project.save_only(&|_| false);
-    assert_eq!(project.differing(&baseline), Vec::<PathBuf>::new());
+    project.save_only(&|_| false);
+    assert_eq!(project.differing(), Vec::<PathBuf>::new());
     project.sh("touch -t 202001010000 file");
-    let record = project.finish(baseline);
+    let job = project.finish();
     assert_eq!(project.diff(), "# modified, not shown (earlier content not saved): file\n");
-    assert_eq!(undo(&record, &[]).skipped, paths(&["file"]));
+    assert_eq!(undo(&job, &[]).skipped, paths(&["file"]));
 }
 
 #[test]
@@ -99,15 +99,11 @@ fn what_is_unreadable_is_reported_and_fails_nothing() {
         let baseline = project.save();
         assert_eq!(baseline.unreadable(), paths(&["sealed"]));
         project.sh("echo new > file; chmod 0 shuts file; chmod 755 opens");
-        let differences = baseline.compare(&project.scan()).unwrap();
-        let kinds: Vec<_> = differences.iter().map(|found| found.after.unwrap()).collect();
-        assert_eq!(kinds, [Kind::File, Kind::Dir, Kind::UnreadableDir]);
-
-        let record = project.finish(baseline);
-        assert_eq!(project.diff(), "# modified, not shown (unreadable): file\n");
-        assert_eq!(undo(&record, &[]).restored, paths(&["file", "opens", "shuts"]));
+        let job = project.finish();
+        assert!(project.diff().ends_with("-old\n+new\n"), "its owner can open it up to read it");
+        assert_eq!(undo(&job, &[]).restored, paths(&["file", "opens", "shuts"]));
         assert_eq!(project.read("file") + &project.read("shuts/f"), "old\n");
-        reapply(&record, &[]);
+        reapply(&job, &[]);
         project.sh("test ! -r file; chmod u+rwx *");
         assert_eq!(project.read("file"), "new\n");
     });

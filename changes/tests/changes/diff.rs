@@ -10,7 +10,7 @@ use crate::fixture::{Project, paths, undo};
 #[test]
 fn the_diff_is_in_gits_format() {
     let project = Project::new("printf 'a\\r\\nb' > 订单.txt; echo x > swap; touch empty run");
-    let record = project.job("printf 'a\\r\\nc\\n' > 订单.txt; rm swap empty; ln -s run swap; chmod +x run");
+    let job = project.job("printf 'a\\r\\nc\\n' > 订单.txt; rm swap empty; ln -s run swap; chmod +x run");
     let expected = "\
 diff --git a/empty b/empty
 deleted file mode 100644
@@ -40,20 +40,26 @@ diff --git a/订单.txt b/订单.txt
 +c
 ";
     assert_eq!(project.diff(), expected);
-    let last =
-        FileChange { path: "订单.txt".into(), change: Change::Modified, added: Some(1), removed: Some(1) };
-    assert_eq!(record.files().last(), Some(&last));
+    let last = FileChange {
+        path: "订单.txt".into(),
+        change: Change::Modified,
+        from: None,
+        added: Some(1),
+        removed: Some(1),
+        is_overwritten: false,
+    };
+    assert_eq!(job.record.files().last(), Some(&last));
 }
 
 #[test]
 fn what_a_diff_cannot_carry_gets_one_line_that_a_name_cannot_forge() {
     let project = Project::new("touch private");
-    let baseline = project.save();
+    project.save();
     fs::write(project.root.join("bin\ndiff --git a b"), b"\0").unwrap();
     fs::write(project.root.join("gbk"), b"\xd6\xd0").unwrap();
     fs::write(project.root.join("huge"), vec![b'\n'; 17 << 20]).unwrap();
     project.sh("chmod 600 private");
-    let record = project.finish(baseline);
+    let job = project.finish();
     let expected = "\
 # added, not shown (binary): \"bin\\ndiff --git a b\"
 # added, not shown (not UTF-8): gbk
@@ -61,29 +67,31 @@ fn what_a_diff_cannot_carry_gets_one_line_that_a_name_cannot_forge() {
 # modified, not shown (mode 0644 to 0600): private
 ";
     assert_eq!(project.diff(), expected);
-    assert!(record.files().iter().all(|file| file.added.is_none() && file.removed.is_none()));
+    assert!(job.record.files().iter().all(|file| file.added.is_none() && file.removed.is_none()));
 }
 
 #[test]
 fn a_secret_is_named_but_never_stored_and_what_is_aside_is_not_shown() {
     let project = Project::new("echo old-password > secret.env");
-    let record = project.job("echo new-password > secret.env; echo litter > aside.log");
-    assert_eq!(project.diff(), "# modified, not shown (secret): secret.env\n");
-    assert_eq!(record.files().len(), 1);
+    project.save_only(&|_| false);
+    project.sh("echo new-password > secret.env; echo litter > aside.log");
+    let job = project.finish();
+    assert_eq!(project.diff(), "# modified, not shown (earlier content not saved): secret.env\n");
+    assert_eq!(job.record.files().len(), 1);
     // Contents this short are stored uncompressed.
     let stored = fs::read(project.record_dir().join("record")).unwrap();
     assert!(!String::from_utf8_lossy(&stored).contains("password"));
-    assert_eq!(undo(&record, &["secret.env"]).skipped, paths(&["secret.env"]));
+    assert_eq!(undo(&job, &["secret.env"]).skipped, paths(&["secret.env"]));
     assert_eq!(project.read("secret.env"), "new-password\n");
 }
 
 #[test]
 fn ranges_select_a_file_or_a_directory() {
     let project = Project::new("mkdir d");
-    let record = project.job("echo 1 > d/a; echo 2 > d/b; echo 3 > d.txt");
+    let job = project.job("echo 1 > d/a; echo 2 > d/b; echo 3 > d.txt");
     let diff = project.diff();
     let last_lines = |path: &str| -> Vec<&str> {
-        let ranges = record.diff_range(Path::new(path)).into_iter();
+        let ranges = job.record.diff_range(Path::new(path)).into_iter();
         ranges.map(|range| diff[range.start as usize..range.end as usize].lines().last().unwrap()).collect()
     };
     assert_eq!(last_lines("./d/"), ["+1", "+2"]);
@@ -94,7 +102,7 @@ fn ranges_select_a_file_or_a_directory() {
 #[test]
 fn later_edits_are_told_from_later_touches() {
     let project = Project::new("touch back gone");
-    let record = project.job("echo 1 > edited; echo 1 > touched; ln -s a link; rm back gone");
+    let job = project.job("echo 1 > edited; echo 1 > touched; ln -s a link; rm back gone");
     project.sh("echo 2 > edited; touch touched back unrelated; rm link; ln -s b link");
-    assert_eq!(record.changed_since(), paths(&["back", "edited", "link"]));
+    assert_eq!(job.record.changed_since(&project.root), paths(&["back", "edited", "link"]));
 }

@@ -9,8 +9,56 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use changes::{Baseline, Direction, Entry, Handling, Record, Revert, Reverted, Tree};
+use changes::{
+    Attribution, Baseline, Direction, Entry, Extent, Naming, Record, Reversion, Revert, Reverted, Rules,
+    Seen, StepNumber, Tracker, Tree,
+};
 use tempfile::TempDir;
+
+/// A policy that goes by names.
+struct ByName;
+
+impl Rules for ByName {
+    fn is_quiet(&self, _: &Path) -> bool {
+        false
+    }
+
+    fn enters(&self, _: &Path, names: &[&[u8]]) -> bool {
+        !names.contains(&&b"CLOSED"[..])
+    }
+
+    fn is_placeholder(&self, _: &Path) -> bool {
+        false
+    }
+
+    fn max_saved_bytes(&self, path: &Path) -> Option<u64> {
+        (!path.starts_with("secret.env")).then_some(u64::MAX)
+    }
+}
+
+fn by_first_word(path: &Path) -> Attribution {
+    match path.to_string_lossy().split(['.', '/']).next() {
+        Some("doubtful") => Attribution::OutOfScope,
+        Some("aside") => Attribution::Check,
+        _ => Attribution::Named,
+    }
+}
+
+/// A sealed job.
+pub struct Job {
+    pub root: PathBuf,
+    pub record: Record,
+}
+
+impl Job {
+    pub fn open(root: &Path, record_dir: &Path) -> Self {
+        Self { root: root.to_owned(), record: Record::open(record_dir).unwrap().unwrap() }
+    }
+
+    pub fn revert(&self, request: &Revert) -> Result<Reverted, changes::Error> {
+        changes::revert(&self.root, std::slice::from_ref(&self.record), request)
+    }
+}
 
 pub struct Project {
     pub scratch: TempDir,
@@ -44,7 +92,7 @@ impl Project {
 
     /// Directories that hold a file named `CLOSED` are not entered.
     pub fn scan(&self) -> Tree {
-        changes::scan(&self.root, usize::MAX, &|_, has_child| !has_child("CLOSED")).unwrap()
+        changes::scan(&self.root, usize::MAX, &|dir, names| ByName.enters(dir, names)).unwrap()
     }
 
     /// The latest job's directory.
@@ -62,30 +110,36 @@ impl Project {
         changes::save(&self.root, self.scan(), wanted, u64::MAX, &self.cache, &self.record_dir()).unwrap()
     }
 
-    pub fn differing(&self, baseline: &Baseline) -> Vec<PathBuf> {
-        baseline.compare(&self.scan()).unwrap().into_iter().map(|difference| difference.path).collect()
+    /// Takes a checkpoint as a new process would, and returns what has changed.
+    pub fn checkpoint(&self, step: u32, attribute: fn(&Path) -> Attribution) -> Vec<PathBuf> {
+        let attribute = |changes: &[Seen]| changes.iter().map(|seen| attribute(seen.path)).collect();
+        let changed =
+            self.tracker().checkpoint(Extent::Watched, &ByName, StepNumber(step), attribute, Vec::new());
+        changed.unwrap().into_iter().map(|change| change.path).collect()
     }
 
-    /// Captures, handling each path as its first word says, and opens the record afresh.
-    pub fn finish(&self, baseline: Baseline) -> Record {
-        let differences = baseline.compare(&self.scan()).unwrap().into_iter().map(|difference| {
-            let handling = match difference.path.to_string_lossy().split(['.', '/']).next() {
-                Some("doubtful") => Handling::Doubtful,
-                Some("aside") => Handling::Aside,
-                Some("secret") => Handling::Secret,
-                _ => Handling::Own,
-            };
-            (difference, handling)
-        });
-        baseline.capture(differences.collect()).unwrap();
+    pub fn differing(&self) -> Vec<PathBuf> {
+        self.checkpoint(1, by_first_word)
+    }
+
+    pub fn tracker(&self) -> Tracker {
+        Tracker::open(Baseline::open(&self.root, &self.record_dir()).unwrap().unwrap(), &ByName).unwrap()
+    }
+
+    /// Takes a last checkpoint, seals the job, and opens its record afresh.
+    pub fn finish(&self) -> Job {
+        let mut tracker = self.tracker();
+        let attribute = |changes: &[Seen]| changes.iter().map(|seen| by_first_word(seen.path)).collect();
+        tracker.checkpoint(Extent::Watched, &ByName, StepNumber(1), attribute, Vec::new()).unwrap();
+        tracker.seal(&|_, attribution, _| attribution).unwrap();
         changes::release(&self.record_dir()).unwrap();
-        Record::open(&self.root, &self.record_dir()).unwrap().unwrap()
+        Job::open(&self.root, &self.record_dir())
     }
 
-    pub fn job(&self, script: &str) -> Record {
-        let baseline = self.save();
+    pub fn job(&self, script: &str) -> Job {
+        self.save();
         self.sh(script);
-        self.finish(baseline)
+        self.finish()
     }
 
     pub fn diff(&self) -> String {
@@ -133,12 +187,20 @@ pub fn paths(names: &[&str]) -> Vec<PathBuf> {
     names.iter().map(PathBuf::from).collect()
 }
 
-pub fn undo(record: &Record, names: &[&str]) -> Reverted {
-    record.revert(&Revert { paths: paths(names), ..Revert::default() }).unwrap()
+pub fn naming(names: &[&str]) -> Revert {
+    Revert { paths: paths(names).into_iter().map(Naming::Exact).collect(), ..Revert::default() }
 }
 
-pub fn reapply(record: &Record, names: &[&str]) -> Reverted {
-    record.revert(&Revert { paths: paths(names), direction: Direction::Reapply, dry_run: false }).unwrap()
+pub fn undo(job: &Job, names: &[&str]) -> Reverted {
+    job.revert(&naming(names)).unwrap()
+}
+
+pub fn reapply(job: &Job, names: &[&str]) -> Reverted {
+    job.revert(&Revert { direction: Direction::Reapply, ..naming(names) }).unwrap()
+}
+
+pub fn is_whole(reverted: &Reverted) -> bool {
+    reverted.reversions == [Reversion::Wholly]
 }
 
 pub fn succeed(command: &mut Command) -> String {

@@ -4,9 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use changes::Record;
-
-use crate::fixture::{Project, reapply, this_test, undo};
+use crate::fixture::{Job, Project, is_whole, reapply, this_test, undo};
 
 /// Set, to a project's scratch directory, in the copy of the test that is to be killed.
 const VICTIM: &str = "CHANGES_TEST_VICTIM";
@@ -19,11 +17,11 @@ fn each(script: &str) -> String {
 fn a_rerun_finishes_a_killed_undo() {
     if let Some(scratch) = std::env::var_os(VICTIM) {
         let scratch = Path::new(&scratch);
-        undo(&Record::open(&scratch.join("project"), &scratch.join("job-1")).unwrap().unwrap(), &[]);
+        undo(&Job::open(&scratch.join("project"), &scratch.join("job-1")), &[]);
         return;
     }
     let start = each("mkdir $n; printf '%s\\n' a x x b c > $n/text; echo old > $n/swap; chmod 555 $n");
-    let job =
+    let script =
         each("chmod 755 $n; printf '%s\\n' a x x x b c > $n/text; rm $n/swap; mkdir $n/swap; chmod 555 $n");
     let later = each("echo later >> $n/text");
     let expected = Project::new(&format!("{start}; {later}"));
@@ -37,7 +35,7 @@ fn a_rerun_finishes_a_killed_undo() {
     ];
     for has_come in moments {
         let project = Project::new(&start);
-        let record = project.job(&job);
+        let job = project.job(&script);
         project.sh(&later);
         let edited = project.snapshot();
 
@@ -51,10 +49,10 @@ fn a_rerun_finishes_a_killed_undo() {
         victim.wait().unwrap();
         assert!(has_come(&project));
 
-        let rerun = undo(&record, &[]);
-        assert!(rerun.wholly_undone && rerun.conflicts.is_empty(), "{rerun:?}");
+        let rerun = undo(&job, &[]);
+        assert!(is_whole(&rerun) && rerun.conflicts.is_empty(), "{rerun:?}");
         assert_eq!(project.snapshot(), expected.snapshot());
-        reapply(&record, &[]);
+        reapply(&job, &[]);
         assert_eq!(project.snapshot(), edited);
         project.sh("chmod -R u+w .");
     }

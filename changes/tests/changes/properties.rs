@@ -13,7 +13,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::fixture::{Node, Project, Snapshot, reapply, snapshot, succeed, undo};
+use crate::fixture::{Node, Project, Snapshot, is_whole, reapply, snapshot, succeed, undo};
 
 const NAMES: &[&[u8]] = &[
     b"a",
@@ -144,9 +144,9 @@ proptest! {
         for (path, node) in project.snapshot().iter().filter(|(_, node)| !matches!(node, Node::Dir(_))) {
             put(&copy.root, path, node);
         }
-        let baseline = project.save();
+        project.save();
         apply(&project.root, &job);
-        project.finish(baseline);
+        project.finish();
 
         if project.diff().lines().any(|line| !line.starts_with('#')) {
             succeed(
@@ -166,19 +166,20 @@ proptest! {
     fn undo_and_reapply_are_exact(start in edits(any_content()), job in edits(any_content())) {
         let project = Project::new("");
         apply(&project.root, &start);
-        let (before, baseline) = (project.snapshot(), project.save());
+        let before = project.snapshot();
+        project.save();
         apply(&project.root, &job);
-        let (after, record) = (project.snapshot(), project.finish(baseline));
-        prop_assert!(record.changed_since().is_empty());
+        let (after, job) = (project.snapshot(), project.finish());
+        prop_assert!(job.record.changed_since(&project.root).is_empty());
 
         for _ in 0..2 {
-            let undone = undo(&record, &[]);
+            let undone = undo(&job, &[]);
             prop_assert_eq!(&project.snapshot(), &before);
-            prop_assert!(undone.wholly_undone && undone.conflicts.is_empty() && undone.skipped.is_empty());
-            let redone = reapply(&record, &[]);
+            prop_assert!(is_whole(&undone) && undone.conflicts.is_empty() && undone.skipped.is_empty());
+            let redone = reapply(&job, &[]);
             prop_assert_eq!(&project.snapshot(), &after);
-            prop_assert_eq!(redone.restored, undone.restored);
-            prop_assert_eq!(redone.wholly_undone, before == after);
+            prop_assert_eq!(&redone.restored, &undone.restored);
+            prop_assert!(!is_whole(&redone));
         }
     }
 }

@@ -5,9 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use changes::{Baseline, Error, Handling, Record};
+use changes::{Baseline, Error, Record};
 
-use crate::fixture::{Node, Project, snapshot, undo};
+use crate::fixture::{Job, Node, Project, snapshot, undo};
 
 /// Incompressible bytes.
 fn noise(seed: u8, size: usize) -> Vec<u8> {
@@ -29,7 +29,7 @@ fn too_many_wanted_bytes_are_refused_before_anything_is_stored() {
     };
     assert!(matches!(save(3), Err(Error::TooManyBytes { bytes: 4, limit: 3 })));
     assert!(Baseline::open(&project.root, dir).unwrap().is_none());
-    assert!(Record::open(&project.root, dir).unwrap().is_none());
+    assert!(Record::open(dir).unwrap().is_none());
     assert!(save(4).is_ok());
 }
 
@@ -38,11 +38,10 @@ fn another_process_can_capture_after_the_cache_is_gone_and_do_it_again() {
     let project = Project::new("echo old > f");
     drop(project.save());
     project.sh("rm -r ../caches; echo half > f");
-    let baseline = Baseline::open(&project.root, &project.record_dir()).unwrap().unwrap();
-    let differences = baseline.compare(&project.scan()).unwrap();
-    baseline.capture(differences.into_iter().map(|found| (found, Handling::Own)).collect()).unwrap();
+    project.differing();
+    project.tracker().seal(&|_, attribution, _| attribution).unwrap();
     project.sh("echo new > f");
-    project.finish(baseline);
+    project.finish();
     assert!(project.diff().ends_with("-old\n+new\n"));
     let left: Vec<_> = snapshot(&project.record_dir()).into_keys().collect();
     assert_eq!(left, ["diff.patch", "record"].map(Path::new));
@@ -108,9 +107,9 @@ fn fifty_jobs_store_only_what_changed() {
     fs::write(project.root.join("twin"), noise(100, 300_000)).unwrap();
     settle(&project);
     for round in 0..50 {
-        let baseline = project.save();
+        project.save();
         fs::write(project.root.join("busy"), noise(round, 100_000)).unwrap();
-        project.finish(baseline);
+        project.finish();
         assert!(size_of(&project.record_dir().join("record")) < 201_000);
         assert!(size_of(&project.cache.join("pack")) < if round == 0 { 301_000 } else { 2_000_000 });
     }
@@ -126,9 +125,9 @@ fn large_files_are_streamed_and_stored_once() {
         fs::write(project.root.join(name), noise(seed, 6 << 20)).unwrap();
     }
     let start = project.snapshot();
-    let record = project.job("rm a b; echo more >> c");
+    let job = project.job("rm a b; echo more >> c");
     assert!(size_of(&project.cache.join("pack")) < 13 << 20);
-    undo(&record, &[]);
+    undo(&job, &[]);
     assert!(project.snapshot() == start);
 }
 
@@ -140,15 +139,16 @@ fn a_damaged_or_newer_record_is_an_error_and_restores_nothing_wrong() {
     let intact = fs::read(&path).unwrap();
     let open_with_flip = |at: usize| {
         let mut bytes = intact.clone();
-        bytes[at] ^= 2;
+        bytes[at] ^= 1;
         fs::write(&path, bytes).unwrap();
-        Record::open(&project.root, &project.record_dir())
+        Record::open(&project.record_dir())
     };
     assert!(matches!(open_with_flip(8), Err(Error::NewerFormat { version: 3, .. })));
     assert!(matches!(open_with_flip(intact.len() - 1), Err(Error::Damaged { .. })));
     assert!(matches!(open_with_flip(intact.len() - 50), Err(Error::Damaged { .. })));
     let in_content = intact.windows(3).position(|bytes| bytes == b"old").unwrap();
-    let reverted = open_with_flip(in_content).unwrap().unwrap().revert(&changes::Revert::default());
+    let record = open_with_flip(in_content).unwrap().unwrap();
+    let reverted = Job { root: project.root.clone(), record }.revert(&changes::Revert::default());
     assert!(matches!(reverted, Err(Error::Damaged { .. })));
     assert!(project.snapshot().is_empty());
 }

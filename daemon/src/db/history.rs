@@ -1,6 +1,6 @@
 //! Queries over many tasks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use protocol::calls::Spend;
@@ -8,13 +8,14 @@ use protocol::{Result, TaskId, TaskSummary, Usage};
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
-use super::{Db, OrExplain, named, parsed, stored_time};
+use super::tasks::{Reversion, not_found};
+use super::{BUSY_PATIENCE, Db, OrExplain, named, parsed, stored_time};
 
 macro_rules! select_summaries {
     ($rest:literal) => {
         sqlx::query(concat!(
             "SELECT task_id, status, workspace_root, substr(task, 1, 100) AS task, created_at, files_changed, cost_usd,
-                    reverted = 'wholly' AS reverted FROM tasks ",
+                    reverted, parent_task_id FROM tasks ",
             $rest
         ))
     };
@@ -28,6 +29,27 @@ pub async fn latest(db: &Db, root: Option<&Path>, limit: u32) -> Result<Vec<Task
         None => select_summaries!("ORDER BY seq DESC LIMIT ?"),
     };
     query.bind(limit).try_map(summary).fetch_all(&db.reader).await.or_explain(db)
+}
+
+pub async fn one(db: &Db, task: TaskId) -> Result<TaskSummary> {
+    let query = select_summaries!("WHERE task_id = ?").bind(task.to_string());
+    query
+        .try_map(summary)
+        .fetch_optional(&db.reader)
+        .await
+        .or_explain(db)?
+        .ok_or_else(|| not_found(&task.to_string()))
+}
+
+/// The roots below `dir` in which tasks have run.
+pub async fn roots_below(db: &Db, dir: &Path) -> Result<Vec<PathBuf>> {
+    // '0' is the character after '/'.
+    let query = sqlx::query(
+        "SELECT DISTINCT workspace_root FROM tasks WHERE workspace_root > ?1 || '/' AND workspace_root < ?1 || '0'",
+    );
+    let roots =
+        query.bind(dir.to_string_lossy()).try_map(|row: SqliteRow| Ok(row.try_get::<&str, _>(0)?.into()));
+    roots.fetch_all(&db.reader).await.or_explain(db)
 }
 
 pub async fn unfinished(db: &Db) -> Result<Vec<TaskSummary>> {
@@ -70,9 +92,14 @@ pub async fn ended_before(db: &Db, cutoff: Timestamp) -> Result<Vec<TaskId>> {
 }
 
 pub async fn mark_expired(db: &Db, tasks: &[TaskId]) -> Result<()> {
-    let update =
-        sqlx::query("UPDATE tasks SET expired = 1 WHERE task_id IN (SELECT value FROM json_each(?))");
-    update.bind(serde_json::json!(tasks).to_string()).execute(&db.writer).await.map(drop).or_explain(db)
+    let mark = async {
+        let mut transaction = db.begin(BUSY_PATIENCE).await?;
+        let update =
+            sqlx::query("UPDATE tasks SET expired = 1 WHERE task_id IN (SELECT value FROM json_each(?))");
+        update.bind(serde_json::json!(tasks).to_string()).execute(&mut *transaction).await?;
+        transaction.commit().await
+    };
+    mark.await.or_explain(db)
 }
 
 pub async fn keeps_files_of(db: &Db, task: &str) -> Result<bool> {
@@ -81,6 +108,7 @@ pub async fn keeps_files_of(db: &Db, task: &str) -> Result<bool> {
 }
 
 fn summary(row: SqliteRow) -> sqlx::Result<TaskSummary> {
+    let reversion: Reversion = named(row.try_get("reverted")?)?;
     Ok(TaskSummary {
         task_id: parsed(row.try_get("task_id")?)?,
         status: named(row.try_get("status")?)?,
@@ -89,6 +117,9 @@ fn summary(row: SqliteRow) -> sqlx::Result<TaskSummary> {
         created_at: parsed(row.try_get("created_at")?)?,
         files_changed: row.try_get("files_changed")?,
         cost_usd: row.try_get("cost_usd")?,
-        reverted: row.try_get("reverted")?,
+        reverted: reversion == Reversion::Wholly,
+        partly_reverted: reversion == Reversion::Partly,
+        parent_task_id: row.try_get::<Option<&str>, _>("parent_task_id")?.map(parsed).transpose()?,
+        chain: None,
     })
 }

@@ -1,19 +1,25 @@
 //! `state.db`: opening it safely, and saying what is wrong when that fails.
 
+pub mod chains;
 pub mod history;
 pub mod tasks;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use protocol::{ConfigDir, Error, ErrorCode, Result};
-use sqlx::SqlitePool;
+use protocol::{ConfigDir, Error, ErrorCode, OrLog, Result};
 use sqlx::migrate::MigrateError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{Sqlite, SqlitePool, Transaction};
 
-/// How long a write waits for another program's lock.
+/// How long a request waits for another program's lock.
 const BUSY_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The same, for a write that is tried again later and so must not hold up a reply.
+const BRIEF_PATIENCE: Duration = Duration::from_millis(100);
+
+const BUSY_POLL: Duration = Duration::from_millis(10);
 
 pub struct Db {
     path: PathBuf,
@@ -43,14 +49,15 @@ impl Db {
             .synchronous(SqliteSynchronous::Full)
             .pragma("fullfsync", "ON")
             .pragma("checkpoint_fullfsync", "ON")
-            .pragma("cache_size", "-512")
-            .busy_timeout(BUSY_PATIENCE);
-        let pool = || {
+            .pragma("cache_size", "-512");
+        let pool = |busy_timeout| {
             let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
-            pool.idle_timeout(None).max_lifetime(None).connect_lazy_with(options.clone())
+            pool.idle_timeout(None)
+                .max_lifetime(None)
+                .connect_lazy_with(options.clone().busy_timeout(busy_timeout))
         };
-        let db = Self { reader: pool(), writer: pool(), path };
-        match sqlx::migrate!("../migrations").run(&db.writer).await {
+        let db = Self { reader: pool(BUSY_PATIENCE), writer: pool(Duration::ZERO), path };
+        match sqlx::migrate!("../migrations").run(&db.reader).await {
             Ok(()) => Ok(db),
             Err(MigrateError::VersionMissing(version)) => Err(unavailable(
                 &db.path,
@@ -75,16 +82,28 @@ impl Db {
             .fetch_one(&self.reader)
             .await
             .or_explain(self)?;
-        self.writer.begin_with("BEGIN IMMEDIATE").await.or_explain(self)?;
+        self.begin(BUSY_PATIENCE).await.or_explain(self)?;
         Ok(format!("{} is sound; tasks: {tasks}", self.path.display()))
     }
 
+    /// Begins a write. It waits for another program's lock without holding the connection, so that
+    /// writers wait side by side and not one after another.
+    async fn begin(&self, patience: Duration) -> sqlx::Result<Transaction<'static, Sqlite>> {
+        let deadline = Instant::now() + patience;
+        loop {
+            match self.writer.begin_with("BEGIN IMMEDIATE").await {
+                Err(error)
+                    if matches!(result_code(&error), Some(BUSY | LOCKED)) && Instant::now() < deadline =>
+                {
+                    tokio::time::sleep(BUSY_POLL).await;
+                }
+                begun => return begun,
+            }
+        }
+    }
+
     fn explain(&self, error: sqlx::Error) -> Error {
-        const BUSY: u32 = 5;
-        const LOCKED: u32 = 6;
-        const FULL: u32 = 13;
-        let code = error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
-        match code.map(|extended| extended & 0xff) {
+        match result_code(&error) {
             Some(BUSY | LOCKED) => unavailable(
                 &self.path,
                 "another program has locked it",
@@ -95,6 +114,16 @@ impl Db {
             _ => unavailable(&self.path, &error.to_string(), DAMAGED_FIX),
         }
     }
+}
+
+const BUSY: u32 = 5;
+const LOCKED: u32 = 6;
+const FULL: u32 = 13;
+
+/// SQLite's primary result code.
+fn result_code(error: &sqlx::Error) -> Option<u32> {
+    let extended: u32 = error.as_database_error()?.code()?.parse().ok()?;
+    Some(extended & 0xff)
 }
 
 const DAMAGED_FIX: &str =
@@ -111,6 +140,19 @@ trait OrExplain<T> {
 impl<T> OrExplain<T> for sqlx::Result<T> {
     fn or_explain(self, db: &Db) -> Result<T> {
         self.map_err(|error| db.explain(error))
+    }
+}
+
+/// Calls `write` until the database accepts it, with growing pauses.
+pub async fn keep_trying<F: Future<Output = Result<()>>>(write: impl Fn() -> F) {
+    const MAX_PAUSE: Duration = Duration::from_secs(5);
+    let mut pause = Duration::from_millis(100);
+    loop {
+        tokio::time::sleep(pause).await;
+        if write().await.or_log("write to the database").is_some() {
+            return;
+        }
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 

@@ -10,7 +10,7 @@ use sqlx::sqlite::SqliteRow;
 use task::verdict::Verdict;
 use task::{Identity, Spec};
 
-use super::{Db, OrExplain, named, parsed, stored_time};
+use super::{BRIEF_PATIENCE, BUSY_PATIENCE, Db, OrExplain, named, parsed, stored_time};
 
 /// The shortest part of an id that is looked up.
 const MIN_REFERENCE: usize = 4;
@@ -41,7 +41,7 @@ pub struct StoredTask {
 
 pub async fn insert(db: &Db, NewTask { identity, request_id, fingerprint, spec }: NewTask<'_>) -> Result<()> {
     let insert = async {
-        let mut transaction = db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut transaction = db.begin(BUSY_PATIENCE).await?;
         sqlx::query(
             "INSERT INTO tasks (task_id, parent_task_id, workspace_root, request_id, fingerprint, model, created_at, task)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -76,7 +76,7 @@ pub async fn finish(
         outcome.usage.map(|usage| i64::try_from(pick(usage)).unwrap_or(i64::MAX))
     };
     let finish = async {
-        let mut transaction = db.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let mut transaction = db.begin(BRIEF_PATIENCE).await?;
         sqlx::query(
             "UPDATE tasks SET status = ?, finished_at = coalesce(finished_at, ?), files_changed = ?, input_tokens = ?,
                               cached_input_tokens = ?, output_tokens = ?, cost_usd = ?, captured = ?
@@ -104,8 +104,14 @@ pub async fn finish(
 }
 
 pub async fn set_reversion(db: &Db, task: TaskId, reversion: Reversion) -> Result<()> {
-    let update = sqlx::query("UPDATE tasks SET reverted = ? WHERE task_id = ?").bind(wire_name(&reversion));
-    update.bind(task.to_string()).execute(&db.writer).await.map(drop).or_explain(db)
+    let update = async {
+        let mut transaction = db.begin(BRIEF_PATIENCE).await?;
+        let update =
+            sqlx::query("UPDATE tasks SET reverted = ? WHERE task_id = ?").bind(wire_name(&reversion));
+        update.bind(task.to_string()).execute(&mut *transaction).await?;
+        transaction.commit().await
+    };
+    update.await.or_explain(db)
 }
 
 /// The one task whose id starts or ends with `reference`.
@@ -190,21 +196,6 @@ pub async fn uncaptured(db: &Db) -> Result<Vec<Uncaptured>> {
     .or_explain(db)
 }
 
-/// Follow-ups, at any depth, whose changes have not been undone; the latest first.
-pub async fn standing_follow_ups(db: &Db, task: TaskId) -> Result<Vec<String>> {
-    sqlx::query_scalar(
-        "WITH RECURSIVE follow_ups (task_id) AS (
-             SELECT task_id FROM tasks WHERE parent_task_id = ?
-             UNION SELECT tasks.task_id FROM tasks JOIN follow_ups ON parent_task_id = follow_ups.task_id)
-         SELECT task_id FROM follow_ups JOIN tasks USING (task_id)
-         WHERE reverted != 'wholly' AND files_changed IS NOT 0 ORDER BY seq DESC",
-    )
-    .bind(task.to_string())
-    .fetch_all(&db.reader)
-    .await
-    .or_explain(db)
-}
-
 fn identity(row: &SqliteRow) -> sqlx::Result<Identity> {
     Ok(Identity {
         id: parsed(row.try_get("task_id")?)?,
@@ -218,7 +209,7 @@ fn json(value: &impl Serialize) -> sqlx::Result<String> {
     serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
 }
 
-fn not_found(reference: &str) -> protocol::Error {
+pub(super) fn not_found(reference: &str) -> protocol::Error {
     let reference = protocol::text::head(reference, 60);
     ErrorCode::TaskNotFound.with(format!(
         "There is no task {reference:?}. The status tool and `deepseek-subagent list` show the recent ones."

@@ -1,0 +1,76 @@
+//! What a tracker asks its caller, and what it tells it.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::{Attribution, Kind};
+
+/// The caller's policy for one checkpoint.
+pub trait Rules: Sync {
+    /// Whether a directory's files are looked at only by [`Extent::Quiet`], and not at every checkpoint.
+    fn is_quiet(&self, dir: &Path) -> bool;
+    /// Whether a directory that has appeared is scanned. `names` are those in it, sorted.
+    fn enters(&self, dir: &Path, names: &[&[u8]]) -> bool;
+    /// Whether an entry that has appeared counts as absent.
+    fn is_placeholder(&self, path: &Path) -> bool;
+    /// The size up to which a changed file's content is saved; `None` if it must not be.
+    fn max_saved_bytes(&self, path: &Path) -> Option<u64>;
+}
+
+/// Which directories a checkpoint looks at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Those that are not quiet, and the paths that are followed.
+    Watched,
+    Quiet,
+}
+
+/// A change that a checkpoint found, for the caller to attribute.
+#[derive(Clone, Debug)]
+pub struct Seen<'a> {
+    pub path: &'a Path,
+    pub before: Option<Kind>,
+    pub after: Option<Kind>,
+    /// The inode that is there now.
+    pub inode: Option<u64>,
+    /// Its mtime, which a rename leaves as it was.
+    pub written_at: Option<SystemTime>,
+    /// Its ctime; for a deletion, that of the directory which lost an entry.
+    pub changed_at: SystemTime,
+    /// A file whose content was not saved.
+    pub is_unsaved: bool,
+    /// A new directory with too many entries to record.
+    pub is_oversized: bool,
+    pub existed_at_start: bool,
+    /// An earlier edit of this path was the subagent's own.
+    pub was_own: bool,
+}
+
+/// A change that a checkpoint has logged.
+#[derive(Clone, Debug)]
+pub struct Attributed {
+    pub path: PathBuf,
+    pub attribution: Attribution,
+    /// A file or symlink is involved, and not only a directory.
+    pub is_file: bool,
+    /// What is there now could be restored.
+    pub is_saved: bool,
+}
+
+/// What a file's edit looks like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// A database, its side files, or any other content that has no lines.
+    Binary,
+    /// Text to which lines were only added at the end.
+    Appended,
+    Other,
+}
+
+/// Who else wrote a file, at any time in the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// With the shape of the edit in question.
+    WithOthers(Shape),
+    WithCheck,
+}

@@ -1,0 +1,51 @@
+//! What the subagent was told, and the steps that it took.
+
+use std::sync::Arc;
+
+use protocol::calls::{GetPrompt, GetSteps, Page, Part, Reply};
+use protocol::{ErrorCode, Result, Step, TaskId, blocking};
+use task::RunDir;
+use task::journal::Reader;
+use tokio::time::Instant;
+
+use crate::context::{Daemon, RequestContext};
+use crate::db;
+use crate::lookup::{self, SHORT_WAIT, expired};
+use crate::paging::PageRequest;
+
+pub async fn prompt(daemon: Arc<Daemon>, call: GetPrompt, request: RequestContext) -> Result<Reply<Page>> {
+    let page = PageRequest::new(call.offset, call.limit, request.audience)?;
+    let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
+    if call.part == Some(Part::Log) {
+        return page.of_text(&read_steps(&daemon, id).await?.iter().map(Step::to_string).collect::<String>());
+    }
+    refuse_if_expired(&daemon, id, "prompt").await?;
+    if let Some(live) = daemon.tasks.live.get(id) {
+        tokio::select! {
+            () = live.prompt_written() => {}
+            ended = live.verdict_by(Instant::now() + SHORT_WAIT) => if ended.is_none() {
+                return Err(ErrorCode::TaskRunning.with("The project is still being saved; there is no prompt yet.").about(id));
+            }
+        }
+    }
+    let prompt = RunDir::new(&daemon.dir, id).prompt();
+    blocking(move || page.read(&prompt, None)).await
+}
+
+pub async fn steps(daemon: Arc<Daemon>, call: GetSteps, _: RequestContext) -> Result<Reply<Vec<Step>>> {
+    let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
+    Ok(read_steps(&daemon, id).await?.into())
+}
+
+async fn read_steps(daemon: &Daemon, id: TaskId) -> Result<Vec<Step>> {
+    refuse_if_expired(daemon, id, "log").await?;
+    let mut journal = Reader::new(&RunDir::new(&daemon.dir, id));
+    blocking(move || Ok(task::steps(journal.read_new()))).await
+}
+
+async fn refuse_if_expired(daemon: &Daemon, id: TaskId, wanted: &str) -> Result<()> {
+    if daemon.tasks.live.get(id).is_none() && db::tasks::get(daemon.tasks.db().await?, id).await?.expired {
+        return Err(expired(id, wanted));
+    }
+    Ok(())
+}

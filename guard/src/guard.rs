@@ -1,0 +1,326 @@
+//! The guard of one task: its plan, and the answers that need a look at the project as it is now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use changes::{Kind, Seen, Tree};
+use protocol::calls::Caller;
+use protocol::{Context, ErrorCode, OrLog, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::git::{Frozen, Git, HeadStamp};
+use crate::names::{self, CODEX_PROTECTED};
+use crate::output::{self, Circumstances, Classifier, DirKind};
+use crate::outside::Surroundings;
+use crate::placeholders::{self, Held};
+use crate::plan::{Locks, Plan, Treatment};
+use crate::profile::{self, Access, Occupant, Profile};
+use crate::scope::Scope;
+use crate::survey::Survey;
+
+const MAX_UNREADABLE_FILES: usize = 100;
+
+/// What a changed path is to the task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The sandbox cannot write there.
+    Locked,
+    /// A cache that was there at the start.
+    Cache,
+    /// In an output directory.
+    Output,
+    /// A new cache or output directory, a tool's state, or compiler output.
+    ToolFile,
+    /// What appears merely because someone looks at a folder or has a file open.
+    ViewerLitter,
+    Scope,
+    /// The lockfile of an allowed manifest.
+    Lockfile,
+    /// A new lockfile or editor's backup outside the scope.
+    Litter,
+    Outside,
+}
+
+/// What is stored with the task, so that another process can capture after a crash.
+#[derive(Debug, Serialize, Deserialize)]
+struct Stored {
+    root: PathBuf,
+    plan: Plan,
+    #[serde(flatten)]
+    git: Frozen,
+    /// Cache directories that we create in the project, and remove again if they stay empty.
+    scaffolding: Vec<PathBuf>,
+    /// Profile entries at which anything empty and read-only can only be Codex's placeholder.
+    placeholder_sites: BTreeSet<PathBuf>,
+}
+
+pub struct Guard {
+    stored: Stored,
+    git: Git,
+    outside_credentials: BTreeSet<PathBuf>,
+    held: Held,
+}
+
+impl Guard {
+    /// Classifies the project without writing to it. Returns the scan too, for saving. `authored` are
+    /// files that the subagent wrote itself, which are no credentials whatever their names.
+    pub fn plan(
+        root: &Path,
+        scope: &Scope,
+        locks: Locks,
+        caller: &Caller,
+        authored: &BTreeSet<PathBuf>,
+    ) -> Result<(Self, Tree)> {
+        let git = Git::on_disk(root, caller);
+        let survey = Survey::take(&Classifier { root, scope, git: &git }, authored)?;
+        let plan = Plan::new(&survey, scope, locks)?;
+        let Survey { tree, outside_credentials, .. } = survey;
+
+        let git_files = tree.select(|entry| names::is_named(entry.path, &[".gitignore", ".git"]));
+        let dirs = git_files.iter().filter_map(|file| file.path.parent()).filter(|dir| !plan.is_locked(dir));
+        let (git, frozen) = git.freeze(dirs);
+        let scaffolding =
+            plan.openings.iter().filter(|path| kind_at(root, path).is_none()).cloned().collect();
+        let placeholder_sites = placeholder_sites(root, &plan, &tree)?;
+        let stored = Stored { root: root.to_owned(), plan, git: frozen, scaffolding, placeholder_sites };
+        Ok((Self { stored, git, outside_credentials, held: Held::default() }, tree))
+    }
+
+    pub fn store(&self, file: &Path) -> Result<()> {
+        let json = serde_json::to_vec(&self.stored).context("record the scope guard")?;
+        protocol::text::write_durably(file, &json).context("record the scope guard")
+    }
+
+    /// `moved_to` is where the project is now, if it has been renamed.
+    pub fn load(file: &Path, moved_to: Option<&Path>) -> Result<Self> {
+        let json = fs::read(file).context(format_args!("read {}", file.display()))?;
+        let mut stored: Stored =
+            serde_json::from_slice(&json).context(format_args!("read {}", file.display()))?;
+        // The frozen rules go by the old path, and are never read from disk again.
+        let git = Git::frozen(&stored.root, stored.git.clone());
+        if let Some(root) = moved_to {
+            root.clone_into(&mut stored.root);
+        }
+        Ok(Self { stored, git, outside_credentials: BTreeSet::new(), held: Held::default() })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.stored.root
+    }
+
+    pub fn classification(&self) -> &Plan {
+        &self.stored.plan
+    }
+
+    /// Absolute paths of the credentials that the check may read.
+    pub fn credentials(&self) -> impl Iterator<Item = PathBuf> {
+        let Stored { root, plan, .. } = &self.stored;
+        let inside = plan.credentials.union(&plan.late_credentials).map(|path| root.join(path));
+        inside.chain(self.outside_credentials.iter().cloned())
+    }
+
+    /// Hides the credentials that have appeared since the start, but for those that the subagent wrote itself.
+    pub fn find_new_credentials(&mut self, authored: &BTreeSet<PathBuf>) -> Result<()> {
+        let survey = Survey::take(&self.classifier(), authored)?;
+        self.stored.plan.late_credentials.extend(survey.credentials);
+        self.outside_credentials.extend(survey.outside_credentials);
+        Ok(())
+    }
+
+    /// Locks files that should have been saved but could not be read.
+    pub fn lock_unsaved(&mut self, files: &[PathBuf]) -> Result<()> {
+        let plan = &mut self.stored.plan;
+        let writable: Vec<PathBuf> = files.iter().filter(|file| !plan.is_locked(file)).cloned().collect();
+        let unlockable = writable.iter().find(|file| names::literal(file).is_none());
+        if let Some(file) = unlockable.or(writable.get(MAX_UNREADABLE_FILES)) {
+            return Err(ErrorCode::WorkspaceUnreadable.with(format!(
+                "{file:?} can be neither read nor locked. Fix its permissions, or leave it out of allowed_paths."
+            )));
+        }
+        plan.locks.extend(writable);
+        Ok(())
+    }
+
+    /// The profile for the project as it is now.
+    pub fn profile(&self, occupant: Occupant, around: &Surroundings) -> Result<Profile> {
+        let Stored { root, plan, .. } = &self.stored;
+        let opened = |path: &Path| around.readable.iter().any(|readable| path.starts_with(readable));
+        let inside =
+            profile::entries(plan, occupant, &|path| opened(&root.join(path)), &|path| kind_at(root, path))?;
+        let hidden_outside = self.outside_credentials.iter().filter(|_| occupant == Occupant::Subagent);
+        let outside = around.entries(root, hidden_outside);
+        let hidden =
+            self.credentials().filter(|path| occupant == Occupant::Subagent && !opened(path)).collect();
+        Ok(Profile { inside, outside, hidden })
+    }
+
+    /// The first write to the project.
+    pub fn put_up_scaffolding(&self) {
+        for dir in &self.stored.scaffolding {
+            fs::create_dir(self.root().join(dir)).or_log(format_args!("create {}", dir.display()));
+        }
+    }
+
+    /// Keeps Codex's protected names in the root from being created, for as long as commands run.
+    pub fn hold_protected_names(&mut self) {
+        // Seatbelt protects by path, and needs nothing to mount on.
+        if cfg!(target_os = "linux") {
+            let Stored { root, plan, .. } = &self.stored;
+            for name in CODEX_PROTECTED.iter().filter(|name| !plan.scope.leads_through(name.as_ref())) {
+                self.held.hold(root.join(name));
+            }
+        }
+    }
+
+    /// No sandboxed command may be alive.
+    pub fn let_go_of_protected_names(&mut self) {
+        self.held.let_go();
+    }
+
+    /// Removes Codex's placeholders, if still empty. No sandboxed process may be alive.
+    pub fn remove_placeholders(&self) {
+        let Stored { root, plan, placeholder_sites, .. } = &self.stored;
+        for site in placeholder_sites.iter().filter(|site| !self.is_behind_symlink(site)) {
+            let path = root.join(site);
+            match kind_at(root, site) {
+                Some(Kind::Dir) if !plan.locks.contains(site) => placeholders::remove_if_empty(&path),
+                Some(Kind::File) if placeholders::is_placeholder(&path) => {
+                    fs::remove_file(&path).or_log(format_args!("remove {}", path.display()));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Takes down all that the sandbox needed, also what a runner that died has left.
+    pub fn take_down(&mut self) {
+        self.held.let_go();
+        for name in CODEX_PROTECTED {
+            placeholders::unmark(&self.root().join(name));
+        }
+        self.remove_placeholders();
+        for dir in self.stored.scaffolding.iter().filter(|dir| !self.is_behind_symlink(dir)) {
+            placeholders::remove_if_empty(&self.root().join(dir));
+        }
+    }
+
+    pub fn is_placeholder(&self, path: &Path) -> bool {
+        self.stored.placeholder_sites.contains(path) && placeholders::is_placeholder(&self.root().join(path))
+    }
+
+    /// Whether a directory's files are left for the last scan: they are locked, or are output.
+    pub fn is_quiet(&self, dir: &Path) -> bool {
+        let plan = &self.stored.plan;
+        plan.is_locked(dir) || plan.is_in_output_dir(dir)
+    }
+
+    /// Whether a writable path lies in a directory that checkpoints leave out, now or once it exists.
+    pub fn may_be_unwatched(&self, path: &Path) -> bool {
+        let is_unwatched = |dir: &Path| {
+            let is_tagged = self.root().join(dir).join("CACHEDIR.TAG").exists();
+            let names: &[&[u8]] = if is_tagged { &[b"CACHEDIR.TAG"] } else { &[] };
+            self.is_quiet(dir) || !self.enters(dir, names)
+        };
+        let mut dirs = path.ancestors().skip(1).filter(|dir| !dir.as_os_str().is_empty());
+        !self.stored.plan.is_locked(path) && dirs.any(is_unwatched)
+    }
+
+    /// Whether a directory that has appeared is scanned. `names` are those in it, sorted.
+    pub fn enters(&self, dir: &Path, names: &[&[u8]]) -> bool {
+        let plan = &self.stored.plan;
+        let found = Circumstances { is_new: true, is_inside_output: plan.is_in_output_dir(dir) };
+        !names::is_git(dir)
+            && !plan.closed.contains_key(dir)
+            && self.classifier().dir_kind(dir, names, found) == DirKind::Source
+    }
+
+    pub fn place(&self, seen: &Seen) -> Place {
+        let Seen { path, before, after, existed_at_start, .. } = *seen;
+        let plan = &self.stored.plan;
+        let is_closed_by_rule =
+            [before, after].contains(&Some(Kind::ClosedDir)) && !seen.is_oversized && !seen.was_own;
+        match plan.treatment(path) {
+            Treatment::Git if !plan.is_locked(path) => Place::Outside,
+            // Builds copy dotenv files into their output.
+            Treatment::Credential if plan.is_in_output_dir(path) => Place::ToolFile,
+            Treatment::Credential | Treatment::Git | Treatment::Dependencies | Treatment::Locked => {
+                Place::Locked
+            }
+            Treatment::Cache if plan.is_in_output_dir(path) && !output::is_never_source_dir(path) => {
+                Place::Output
+            }
+            Treatment::Cache if after.is_none_or(Kind::is_dir) => Place::Cache,
+            Treatment::Output => Place::Output,
+            _ if plan.scope.leads_through(path) && (!existed_at_start || plan.scope.contains(path)) => {
+                Place::Scope
+            }
+            _ if names::is_viewer_litter(path) => Place::ViewerLitter,
+            _ if is_closed_by_rule || output::is_tool_state(path) || plan.compiler_output.contains(path) => {
+                Place::ToolFile
+            }
+            _ if before.or(after) == Some(Kind::File) && self.classifier().is_compiler_output(path) => {
+                Place::ToolFile
+            }
+            _ if plan.lockfiles.contains(path) => Place::Lockfile,
+            _ if plan.scope.contains(path) => Place::Scope,
+            _ if !existed_at_start && (names::is_lockfile(path) || names::is_litter(path)) => Place::Litter,
+            _ => Place::Outside,
+        }
+    }
+
+    /// Whether it was a credential at the start, or would be taken for one now.
+    pub fn is_credential(&self, path: &Path) -> bool {
+        self.stored.plan.is_credential(path) || crate::credentials::is_credential(self.root(), path)
+    }
+
+    /// By the ignore rules of the start.
+    pub fn is_ignored(&self, path: &Path, is_dir: bool) -> bool {
+        self.git.ignores(path, is_dir)
+    }
+
+    /// Where `HEAD` stands in each repository that has writable files, by the absolute path of its top.
+    pub fn head_stamps(&self) -> BTreeMap<String, HeadStamp> {
+        self.git.head_stamps()
+    }
+
+    fn classifier(&self) -> Classifier<'_> {
+        Classifier { root: &self.stored.root, scope: &self.stored.plan.scope, git: &self.git }
+    }
+
+    fn is_behind_symlink(&self, path: &Path) -> bool {
+        path.ancestors().skip(1).any(|dir| kind_at(self.root(), dir) == Some(Kind::Symlink))
+    }
+}
+
+/// The paths at which the sandbox may leave something behind.
+fn placeholder_sites(root: &Path, plan: &Plan, tree: &Tree) -> Result<BTreeSet<PathBuf>> {
+    let mut sites = BTreeSet::new();
+    for (dir, access) in profile::entries(plan, Occupant::Subagent, &|_| false, &|path| kind_at(root, path))?
+    {
+        let dir = Path::new(if dir == "." { "" } else { &dir });
+        let missing =
+            CODEX_PROTECTED.iter().map(|name| dir.join(name)).filter(|path| kind_at(root, path).is_none());
+        if access == Access::Write {
+            sites.extend(missing);
+        }
+    }
+    // An entry that someone deletes during the task comes back as an empty file.
+    let mounts = plan.locks.iter().chain(&plan.credentials).filter(|path| path.to_str().is_some());
+    sites.extend(
+        mounts
+            .filter(|path| tree.get(path).is_some_and(|was| was.kind != Kind::File || was.size > 0))
+            .cloned(),
+    );
+    Ok(sites)
+}
+
+fn kind_at(root: &Path, path: &Path) -> Option<Kind> {
+    let kind = root.join(path).symlink_metadata().ok()?.file_type();
+    Some(match () {
+        () if kind.is_symlink() => Kind::Symlink,
+        () if kind.is_dir() => Kind::Dir,
+        () if kind.is_file() => Kind::File,
+        () => Kind::Special,
+    })
+}

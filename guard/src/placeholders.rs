@@ -1,0 +1,78 @@
+//! The empty entries that Codex's sandbox puts in the project on Linux, as mount points.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use protocol::OrLog;
+
+/// Keeps a placeholder from being empty, so that no other Codex removes it, and out of `git status`.
+const MARKER_NAME: &str = ".gitignore";
+const MARKER_TEXT: &str = "# A placeholder of deepseek-subagent. It goes when the running command ends.\n*\n";
+
+/// Whether the entry at an absolute path looks like a placeholder.
+pub fn is_placeholder(path: &Path) -> bool {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => {
+            let is_marker =
+                |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|entry| is_marker(&entry.path()));
+            fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_marker))
+        }
+        Ok(found) => found.is_file() && found.len() == 0 && found.permissions().mode() & 0o222 == 0,
+        Err(_) => false,
+    }
+}
+
+fn is_marker(path: &Path) -> bool {
+    path.ends_with(MARKER_NAME) && protocol::text::read_text(path, 1024).is_ok_and(|text| text == MARKER_TEXT)
+}
+
+/// Takes our marker out of a directory, if it is there.
+pub fn unmark(dir: &Path) {
+    let marker = dir.join(MARKER_NAME);
+    if dir.symlink_metadata().is_ok_and(|found| found.is_dir()) && is_marker(&marker) {
+        fs::remove_file(&marker).or_log(format_args!("remove {}", marker.display()));
+    }
+}
+
+/// Removes a directory, unless something has been put in it.
+pub fn remove_if_empty(dir: &Path) {
+    match fs::remove_dir(dir) {
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::DirectoryNotEmpty | ErrorKind::NotFound | ErrorKind::NotADirectory
+            ) => {}
+        removed => drop(removed.or_log(format_args!("remove {}", dir.display()))),
+    }
+}
+
+/// Placeholders that we hold in place. Codex mounts them read-only, and the mount would go if another
+/// Codex, the planner's for one, took the directory for its own and removed it.
+#[derive(Debug, Default)]
+pub struct Held {
+    marked: BTreeSet<PathBuf>,
+    created: BTreeSet<PathBuf>,
+}
+
+impl Held {
+    pub fn hold(&mut self, dir: PathBuf) {
+        if dir.symlink_metadata().is_err()
+            && fs::create_dir(&dir).or_log(format_args!("create {}", dir.display())).is_some()
+        {
+            self.created.insert(dir.clone());
+        }
+        if dir.symlink_metadata().is_ok_and(|found| found.is_dir()) && is_placeholder(&dir) {
+            fs::write(dir.join(MARKER_NAME), MARKER_TEXT).or_log(format_args!("mark {}", dir.display()));
+            self.marked.insert(dir);
+        }
+    }
+
+    /// No sandboxed command may be alive.
+    pub fn let_go(&mut self) {
+        std::mem::take(&mut self.marked).iter().for_each(|dir| unmark(dir));
+        std::mem::take(&mut self.created).iter().for_each(|dir| remove_if_empty(dir));
+    }
+}

@@ -1,0 +1,126 @@
+//! Opens and closes the timeline's windows at the gateway's two edges, for the length of one turn.
+
+use std::time::Duration;
+
+use gateway::{Edge, Edges, ToolCall};
+use protocol::Result;
+use protocol::text::head;
+use task::process::ProcessId;
+use timeline::Call;
+use tokio::time::Instant;
+
+use crate::mask::Mask;
+use crate::project::Project;
+use crate::supervise::Supervisor;
+
+/// Codex reports a command's end a moment before its sandbox has gone. A request waits up to this long for
+/// that, so that the time of the model's thinking is not taken for the command's.
+const SANDBOX_EXIT: Duration = Duration::from_millis(100);
+
+/// How often to look whether a command that was left running has ended.
+const POLL: Duration = Duration::from_millis(50);
+
+const MAX_ACTION_BYTES: usize = 300;
+
+enum State {
+    NoRequestYet,
+    /// No command can be running.
+    Quiet,
+    /// Codex is running a reply's commands. `bystanders` were alive before the first of them.
+    Starting {
+        bystanders: Vec<ProcessId>,
+    },
+    /// Codex has gone on, and a command is still alive.
+    LeftRunning {
+        bystanders: Vec<ProcessId>,
+    },
+}
+
+pub struct Windows<'a> {
+    project: &'a Project,
+    supervisor: &'a Supervisor,
+    mask: &'a Mask,
+    state: State,
+}
+
+impl<'a> Windows<'a> {
+    pub fn new(project: &'a Project, supervisor: &'a Supervisor, mask: &'a Mask) -> Self {
+        Self { project, supervisor, mask, state: State::NoRequestYet }
+    }
+
+    pub fn has_seen_a_request(&self) -> bool {
+        !matches!(self.state, State::NoRequestYet)
+    }
+
+    /// Takes a checkpoint at each edge, then lets the gateway go on, unless the task is stopping.
+    pub async fn attend(&mut self, edges: &mut Edges) -> Result<()> {
+        loop {
+            let is_left_running = matches!(self.state, State::LeftRunning { .. });
+            tokio::select! {
+                next = edges.next() => {
+                    let Some((edge, passage)) = next else { return Ok(()) };
+                    match edge {
+                        Edge::Request => self.after_calls().await?,
+                        Edge::ToolCalls(calls) => self.before_calls(calls).await?,
+                    }
+                    if self.supervisor.stop.cause().is_none() {
+                        passage.allow();
+                    }
+                }
+                () = tokio::time::sleep(POLL), if is_left_running => self.close_if_commands_ended().await?,
+            }
+        }
+    }
+
+    async fn before_calls(&mut self, calls: Vec<ToolCall>) -> Result<()> {
+        self.close_if_commands_ended().await?;
+        let has_command = calls.iter().any(|call| matches!(call, ToolCall::Other(_)));
+        self.state = match std::mem::replace(&mut self.state, State::Quiet) {
+            State::Starting { bystanders } | State::LeftRunning { bystanders } => {
+                State::Starting { bystanders }
+            }
+            _ if has_command => State::Starting { bystanders: self.supervisor.live_processes().await },
+            _ => State::Quiet,
+        };
+        let actions = calls.iter().map(|call| self.action(call)).collect();
+        let calls = calls.into_iter().map(|call| match call {
+            ToolCall::Patch(patch) => Call::Patch(patch),
+            ToolCall::Other(command) => Call::Command(command),
+        });
+        self.project.begin_calls(calls.collect(), actions).await
+    }
+
+    async fn after_calls(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.state, State::Quiet) {
+            State::NoRequestYet | State::Quiet => self.project.begin_idle().await,
+            State::Starting { bystanders } | State::LeftRunning { bystanders } => {
+                self.state = State::LeftRunning { bystanders };
+                let give_up = Instant::now() + SANDBOX_EXIT;
+                self.close_if_commands_ended().await?;
+                while matches!(self.state, State::LeftRunning { .. }) && Instant::now() < give_up {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                    self.close_if_commands_ended().await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn close_if_commands_ended(&mut self) -> Result<()> {
+        let State::LeftRunning { bystanders } = &self.state else { return Ok(()) };
+        if self.supervisor.live_processes().await.iter().all(|process| bystanders.contains(process)) {
+            self.state = State::Quiet;
+            self.project.begin_idle().await?;
+        }
+        Ok(())
+    }
+
+    /// A call as the list of steps shows it.
+    fn action(&self, call: &ToolCall) -> String {
+        match call {
+            ToolCall::Patch(_) => "patch".into(),
+            ToolCall::Other(command) if command.is_empty() => "wait for a command".into(),
+            ToolCall::Other(command) => head(&format!("$ {}", self.mask.apply(command)), MAX_ACTION_BYTES),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The policy of one checkpoint: what it saves, and the facts that attribution needs.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use changes::{Attribution, Kind, Rules, Seen};
+use guard::{Guard, MAX_SAVED_BYTES, Place};
+
+use crate::attribution::{Facts, attribute};
+use crate::window::{Window, WindowKind};
+
+/// A larger file that a command or the check writes is recorded without its content.
+const MAX_WRITTEN_BYTES: u64 = 256 << 20;
+
+/// As for locked files at the start, which are saved in case their lock lapses.
+const MAX_LOCKED_BYTES: u64 = 1 << 20;
+
+/// What a merge can use. After the last window nothing else of others' is worth saving.
+const MAX_MERGED_BYTES: u64 = 16 << 20;
+
+/// File times come from a clock that lags by up to this much.
+const CLOCK_LAG: Duration = Duration::from_millis(20);
+
+pub struct Checkpoint<'a> {
+    pub guard: &'a Guard,
+    /// The window that ends.
+    pub window: &'a Window,
+    /// No window follows in which a writable file could be lost.
+    pub is_last: bool,
+    /// Paths in output that patches have named.
+    pub followed: &'a BTreeSet<PathBuf>,
+    /// Files with a credential's name that are just as the subagent wrote them.
+    pub authored: &'a BTreeSet<PathBuf>,
+    /// Credentials that anyone else has written.
+    pub foreign: &'a BTreeSet<PathBuf>,
+}
+
+impl Rules for Checkpoint<'_> {
+    fn is_quiet(&self, dir: &Path) -> bool {
+        self.guard.is_quiet(dir)
+    }
+
+    fn enters(&self, dir: &Path, names: &[&[u8]]) -> bool {
+        // What a patch makes is source, whatever its name.
+        self.window.patched().any(|path| path.starts_with(dir)) || self.guard.enters(dir, names)
+    }
+
+    fn is_placeholder(&self, path: &Path) -> bool {
+        self.guard.is_placeholder(path)
+    }
+
+    fn max_saved_bytes(&self, path: &Path) -> Option<u64> {
+        let plan = self.guard.classification();
+        if self.guard.is_credential(path) && !self.is_written_by_subagent(path) {
+            return None;
+        }
+        if path.parent().is_some_and(|dir| self.guard.is_quiet(dir)) && !self.followed.contains(path) {
+            return None;
+        }
+        Some(match self.window.kind {
+            _ if plan.is_locked(path) => MAX_LOCKED_BYTES,
+            WindowKind::Command | WindowKind::Check => MAX_WRITTEN_BYTES,
+            WindowKind::Idle | WindowKind::Patch if self.is_last => MAX_MERGED_BYTES,
+            WindowKind::Idle | WindowKind::Patch => MAX_SAVED_BYTES,
+        })
+    }
+}
+
+impl Checkpoint<'_> {
+    /// Whether a file with a credential's name holds only what the subagent put in it.
+    fn is_written_by_subagent(&self, path: &Path) -> bool {
+        let is_by_command =
+            || self.authored.contains(path) || self.window.is_in_a_command(self.guard.root(), path);
+        let is_someone_elses = self.foreign.contains(path) || self.guard.classification().is_credential(path);
+        !is_someone_elses
+            && (self.window.is_patched(path) || (self.window.kind == WindowKind::Command && is_by_command()))
+    }
+
+    /// `changes` are sorted by path, so parents come first.
+    pub fn attribute(&self, changes: &[Seen]) -> Vec<Attribution> {
+        let Self { guard, window, .. } = *self;
+        let root = guard.root();
+        let heads = if changes.is_empty() || window.heads.is_empty() {
+            Default::default()
+        } else {
+            guard.head_stamps()
+        };
+        let moved: Vec<&String> = heads
+            .iter()
+            .filter(|(top, stamp)| window.heads.get(*top) != Some(stamp))
+            .map(|(top, _)| top)
+            .collect();
+        let patched_inodes: HashSet<u64> = changes
+            .iter()
+            .filter(|seen| window.is_patched(seen.path))
+            .filter_map(|seen| seen.inode)
+            .collect();
+        let patched_dirs: HashSet<&Path> =
+            window.patched().flat_map(|path| path.ancestors().skip(1)).collect();
+
+        let mut named_dirs: HashSet<&Path> = HashSet::new();
+        let mut attributions = Vec::with_capacity(changes.len());
+        for seen in changes {
+            let was_dir = seen.before.is_some_and(Kind::is_dir);
+            let is_dir = seen.after.is_some_and(Kind::is_dir);
+            let is_named = window.kind == WindowKind::Command
+                && (seen.path.parent().is_some_and(|dir| named_dirs.contains(dir))
+                    || window.is_in_a_command(root, seen.path));
+            if is_named && was_dir != is_dir {
+                named_dirs.insert(seen.path);
+            }
+            // A patch writes through hard links, and makes the directories that it needs.
+            let is_patched = window.is_patched(seen.path)
+                || (seen.after == Some(Kind::File)
+                    && seen.inode.is_some_and(|inode| patched_inodes.contains(&inode)))
+                || (seen.after == Some(Kind::Dir) && !was_dir && patched_dirs.contains(seen.path));
+            let place = guard.place(seen);
+            let needs_ignore_rules =
+                window.kind == WindowKind::Command && place != Place::Locked && !is_named;
+            let facts = Facts {
+                place,
+                is_patched,
+                is_named,
+                was_own: seen.was_own,
+                is_ignored: needs_ignore_rules && guard.is_ignored(seen.path, was_dir || is_dir),
+                head_moved: moved.iter().any(|top| root.join(seen.path).starts_with(top)),
+                is_new_and_unsaved: seen.before.is_none()
+                    && (seen.is_unsaved || seen.after == Some(Kind::ClosedDir)),
+                is_freshly_written: seen.written_at.is_some_and(|at| at + CLOCK_LAG >= window.opened_at),
+            };
+            attributions.push(attribute(window.kind, facts));
+        }
+        attributions
+    }
+}

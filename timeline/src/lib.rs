@@ -1,0 +1,11 @@
+//! Who wrote what. The subagent can write only while one of its tool calls runs, so a task's time is cut
+//! into windows, with a checkpoint between each two. A change is attributed by the window that it fell in.
+
+mod attribution;
+mod checkpoint;
+mod naming;
+mod timeline;
+mod window;
+
+pub use timeline::{Closed, Places, Recovery, Start, Timeline};
+pub use window::Call;

@@ -1,0 +1,302 @@
+//! Takes a task's project through its windows, from the first save to the record. All of it blocks.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use changes::{Attribution, Baseline, Doubt, Extent, Record, Seen, StepNumber, Tracker};
+use guard::{Guard, Locks, MAX_SAVED_BYTES, Scope, explain};
+use protocol::calls::Caller;
+use protocol::{Context, ErrorCode, Result};
+
+use crate::attribution::{attribute_quiet, reconsider};
+use crate::checkpoint::Checkpoint;
+use crate::window::{Call, Window, WindowKind};
+
+/// Where a task's files are.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub root: PathBuf,
+    pub record_dir: PathBuf,
+    pub guard_file: PathBuf,
+}
+
+pub struct Start<'a> {
+    pub scope: &'a Scope,
+    pub locks: Locks,
+    pub caller: &'a Caller,
+    pub cache_dir: &'a Path,
+    /// The records of the tasks that this one continues, oldest first.
+    pub earlier: &'a [Record],
+}
+
+/// How much a runner that takes over can rely on what the last one logged.
+#[derive(Clone, Copy, Debug)]
+pub enum Recovery {
+    /// No time has passed.
+    AtOnce,
+    /// What changed after this moment may be anyone's.
+    Later { last_alive: SystemTime },
+    /// The log may have lost its end too.
+    AfterReboot,
+}
+
+/// What the subagent changed in a window that has just closed.
+#[derive(Debug)]
+pub struct Closed {
+    pub step: StepNumber,
+    pub changed: Vec<PathBuf>,
+}
+
+pub struct Timeline {
+    places: Places,
+    guard: Guard,
+    /// `None` after a checkpoint has failed. Its log is still good.
+    tracker: Option<Tracker>,
+    window: Window,
+    /// When each earlier window opened.
+    past: Vec<(SystemTime, WindowKind)>,
+    /// Changes after this moment are not the subagent's for sure.
+    trusted_until: Option<SystemTime>,
+    followed: BTreeSet<PathBuf>,
+    authored: BTreeSet<PathBuf>,
+    foreign: BTreeSet<PathBuf>,
+}
+
+impl Timeline {
+    /// Classifies the project and saves what the subagent could change. It writes nothing there.
+    pub fn start(places: Places, start: &Start) -> Result<Self> {
+        let root = &places.root;
+        let authored = authored_credentials(root, start.earlier);
+        let (mut guard, tree) = Guard::plan(root, start.scope, start.locks, start.caller, &authored)?;
+        let saves = guard.classification().saves(&tree);
+        let baseline =
+            changes::save(root, tree, &saves, MAX_SAVED_BYTES, start.cache_dir, &places.record_dir)
+                .map_err(explain)?;
+        drop(saves);
+        guard.lock_unsaved(baseline.unreadable())?;
+        guard.store(&places.guard_file)?;
+
+        Ok(Self { authored, ..Self::open(places, guard, baseline)? })
+    }
+
+    /// Takes over from a runner that died. `None` if it never got as far as the subagent.
+    /// `logs_windows` is false for a runner of format 1.
+    pub fn recover(places: Places, recovery: Recovery, logs_windows: bool) -> Result<Option<Self>> {
+        // The subagent starts only once the guard and the starting point are on disk.
+        let baseline = Baseline::open(&places.root, &places.record_dir).map_err(explain)?;
+        let Some(baseline) = baseline.filter(|_| places.guard_file.exists()) else { return Ok(None) };
+        let guard = Guard::load(&places.guard_file, Some(&places.root))?;
+        let mut timeline = Self::open(places, guard, baseline)?;
+
+        let is_window_unknown = !logs_windows || matches!(recovery, Recovery::AfterReboot);
+        if is_window_unknown && timeline.window.kind != WindowKind::Command {
+            timeline.window = Window::new(WindowKind::Command, timeline.window.next_step());
+        }
+        timeline.past = vec![(SystemTime::UNIX_EPOCH, WindowKind::Command)];
+        timeline.trusted_until = match recovery {
+            Recovery::AtOnce => None,
+            Recovery::Later { last_alive } => Some(last_alive),
+            Recovery::AfterReboot => Some(SystemTime::UNIX_EPOCH),
+        };
+        Ok(Some(timeline))
+    }
+
+    /// Opens the tracker, in the window that its log ends with.
+    fn open(places: Places, guard: Guard, baseline: Baseline) -> Result<Self> {
+        let [followed, authored, foreign] = Default::default();
+        let window = Window::new(WindowKind::Idle, StepNumber(0));
+        let mut timeline = Self {
+            places,
+            guard,
+            tracker: None,
+            window,
+            past: Vec::new(),
+            trusted_until: None,
+            followed,
+            authored,
+            foreign,
+        };
+        let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
+        if !tracker.marker().is_empty() {
+            timeline.window = postcard::from_bytes(tracker.marker()).context("read the last checkpoint")?;
+        }
+        timeline.followed = timeline.paths_to_follow(&timeline.window);
+        tracker.keep_following(timeline.followed.iter().map(PathBuf::as_path));
+        timeline.tracker = Some(tracker);
+        Ok(timeline)
+    }
+
+    pub fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    /// The number of the latest step.
+    pub fn step(&self) -> StepNumber {
+        self.window.step
+    }
+
+    /// Hides the credentials that others have added since the start.
+    pub fn find_new_credentials(&mut self) -> Result<()> {
+        self.guard.find_new_credentials(&self.authored)
+    }
+
+    /// The calls of one reply are about to run. They are the next step.
+    pub fn begin_calls(&mut self, calls: &[Call]) -> Result<Closed> {
+        self.move_to(self.window.next_with(calls, &self.places.root))
+    }
+
+    /// The check is about to run. It is the next step.
+    pub fn begin_check(&mut self) -> Result<Closed> {
+        self.move_to(Window::new(WindowKind::Check, self.window.next_step()))
+    }
+
+    /// Nothing of the task runs any more, but for Codex itself.
+    pub fn begin_idle(&mut self) -> Result<Closed> {
+        if self.window.kind == WindowKind::Idle {
+            return Ok(Closed { step: self.window.step, changed: Vec::new() });
+        }
+        self.guard.let_go_of_protected_names();
+        self.move_to(Window::new(WindowKind::Idle, self.window.step))
+    }
+
+    /// Treats the time since the last checkpoint as a command's, for a turn that the gateway did not see.
+    pub fn assume_command(&mut self) {
+        self.window.kind = WindowKind::Command;
+        self.window.step = self.window.next_step();
+    }
+
+    /// Takes the last checkpoints and writes the record. No process of the task may be alive.
+    pub fn finish(mut self) -> Result<(Guard, Record, Closed)> {
+        if self.tracker.is_none() {
+            let recovered = Self::recover(self.places, Recovery::AtOnce, true)?;
+            return recovered
+                .ok_or_else(|| ErrorCode::InternalError.with("The saved starting point is gone."))?
+                .finish();
+        }
+        self.guard.take_down();
+        let closed = self.close(Window::new(WindowKind::Idle, self.window.step), true)?;
+
+        let mut tracker = self.take_tracker()?;
+        let attribute = |changes: &[Seen]| {
+            changes.iter().map(|seen| attribute_quiet(self.window_of(seen), self.guard.place(seen))).collect()
+        };
+        let marker = tracker.marker().to_vec();
+        tracker
+            .checkpoint(Extent::Quiet, &self.checkpoint(true), self.window.step, attribute, marker)
+            .map_err(explain)?;
+        let guard = self.guard;
+        let record = tracker.seal(&|path, attribution, sharing| {
+            reconsider(attribution, sharing, || guard.is_ignored(path, false))
+        });
+        Ok((guard, record.map_err(explain)?, closed))
+    }
+
+    fn move_to(&mut self, mut next: Window) -> Result<Closed> {
+        if matches!(next.kind, WindowKind::Command | WindowKind::Check) {
+            next.heads = self.guard.head_stamps();
+        }
+        let closed = self.close(next, false)?;
+        if matches!(self.window.kind, WindowKind::Command | WindowKind::Check) {
+            self.guard.hold_protected_names();
+        }
+        Ok(closed)
+    }
+
+    /// Takes the checkpoint between the current window and `next`.
+    fn close(&mut self, mut next: Window, is_last: bool) -> Result<Closed> {
+        let mut tracker = self.take_tracker()?;
+        for path in self.paths_to_follow(&next) {
+            tracker.follow(&path);
+            self.followed.insert(path);
+        }
+        let marker = postcard::to_stdvec(&next).context("log a checkpoint")?;
+        let checkpoint = self.checkpoint(is_last);
+        let attribute = |changes: &[Seen]| {
+            let attributions = changes.iter().zip(checkpoint.attribute(changes));
+            attributions.map(|(seen, attribution)| self.doubt_if_late(seen, attribution)).collect()
+        };
+        let changes = tracker
+            .checkpoint(Extent::Watched, &checkpoint, self.window.step, attribute, marker)
+            .map_err(explain)?;
+        self.tracker = Some(tracker);
+
+        let mut closed = Closed { step: self.window.step, changed: Vec::new() };
+        for change in changes {
+            if self.guard.is_credential(&change.path) {
+                self.note_author_of_credential(&change);
+            }
+            if change.attribution.is_in_diff() && change.is_file {
+                closed.changed.push(change.path);
+            }
+        }
+        self.past.push((self.window.opened_at, self.window.kind));
+        next.opened_at = SystemTime::now();
+        self.window = next;
+        Ok(closed)
+    }
+
+    fn note_author_of_credential(&mut self, change: &changes::Attributed) {
+        let is_subagents =
+            matches!(change.attribution, Attribution::Patched | Attribution::Named) && change.is_saved;
+        if is_subagents {
+            self.authored.insert(change.path.clone());
+        } else {
+            self.authored.remove(&change.path);
+            self.foreign.insert(change.path.clone());
+        }
+    }
+
+    fn doubt_if_late(&self, seen: &Seen, attribution: Attribution) -> Attribution {
+        let is_late = self.trusted_until.is_some_and(|limit| seen.changed_at > limit);
+        if is_late && attribution.is_in_diff() {
+            Attribution::Uncertain(Doubt::RunnerDied)
+        } else {
+            attribution
+        }
+    }
+
+    /// The patched paths that a checkpoint might not look at by itself. A patch makes them source.
+    fn paths_to_follow(&self, window: &Window) -> BTreeSet<PathBuf> {
+        window.patched().filter(|path| self.guard.may_be_unwatched(path)).map(Path::to_owned).collect()
+    }
+
+    /// The window of a change that only the last scan found. A deletion leaves no time of its own.
+    fn window_of(&self, seen: &Seen) -> WindowKind {
+        if seen.after.is_some() {
+            let opened_before = self.past.iter().rev().find(|(opened_at, _)| *opened_at <= seen.changed_at);
+            return opened_before.map_or(WindowKind::Idle, |(_, kind)| *kind);
+        }
+        let has_run = |kind: &WindowKind| {
+            self.past.iter().any(|(opened_at, past)| past == kind && *opened_at <= seen.changed_at)
+        };
+        [WindowKind::Command, WindowKind::Check].into_iter().find(has_run).unwrap_or(WindowKind::Idle)
+    }
+
+    fn checkpoint(&self, is_last: bool) -> Checkpoint<'_> {
+        let Self { guard, window, followed, authored, foreign, .. } = self;
+        Checkpoint { guard, window, is_last, followed, authored, foreign }
+    }
+
+    fn take_tracker(&mut self) -> Result<Tracker> {
+        self.tracker.take().ok_or_else(|| ErrorCode::InternalError.with("An earlier checkpoint has failed."))
+    }
+}
+
+/// The files with a credential's name that are still just as the subagent of an earlier task wrote them.
+fn authored_credentials(root: &Path, earlier: &[Record]) -> BTreeSet<PathBuf> {
+    let mut authored = BTreeSet::new();
+    for record in earlier {
+        let recorded = record.recorded();
+        for same_path in
+            recorded.chunk_by(|a, b| a.path == b.path).filter(|same| guard::is_credential(root, same[0].path))
+        {
+            let path = same_path[0].path;
+            let is_subagents = same_path.iter().all(|edit| edit.attribution.is_own() && !edit.is_unsaved);
+            if is_subagents && record.is_as_left(root, path) {
+                authored.insert(path.to_owned());
+            }
+        }
+    }
+    authored
+}
