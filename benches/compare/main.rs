@@ -15,6 +15,7 @@ mod timing;
 
 /// Beside the peers.
 mod versus {
+    pub mod checkpoint;
     pub mod gateway;
     pub mod memory;
     pub mod save;
@@ -52,6 +53,7 @@ const SECTIONS: &[Section] = &[
     ("wake", "Subagent exit to the wait returning", versus::wake::run),
     ("task", "A whole task", versus::task::run),
     ("save", "Saving and scanning the large tree", versus::save::run),
+    ("checkpoint", "Checkpoints", versus::checkpoint::run),
     ("gateway", "The gateway", versus::gateway::run),
     ("files", "Growth: files in scope", growth::files::run),
     ("history", "Growth: history rows", growth::history::run),

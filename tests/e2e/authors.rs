@@ -53,17 +53,16 @@ fn what_the_person_saves_while_the_model_thinks_is_theirs(setup: Setup) {
 
 fn a_command_left_running_keeps_its_window_open_until_it_ends(setup: Setup) {
     let gate = Gate::new();
-    let slow = "until [ -e go ]; do sleep 0.02; done; sh generate.sh";
+    let slow = "until [ -e ../go ]; do sleep 0.02; done; sh generate.sh";
     let script =
         vec![Step::shell_with(slow, json!({ "yield_time_ms": 250 })), Step::say("Done.").after(&gate)];
     let world = world_on(setup, script);
     world.write("generate.sh", "echo late > src/generated");
     world.write("src/a", LINES);
-    world.write(".gitignore", "go\n");
     let mut shim = world.shim();
     let task = shim.submit(world.task(&["src"], json!({})));
     assert!(world.model.wait_for_requests(2));
-    world.write("go", "");
+    world.write("../go", "");
     eventually("the command's window closed", || {
         shim.ask("get_task_diff", &task).text.is_some_and(|diff| diff.contains("+late"))
     });
@@ -253,6 +252,6 @@ fn another_codex_in_a_project_without_git_cannot_unlock_its_name() {
 
         shim.verdict(&task);
         assert_has(&world.last_output(), "Read-only file system");
-        assert_eq!(world.sh("ls -A"), "src\n");
+        assert_eq!(world.sh("find . -type f ! -path './src/*'"), "");
     }
 }

@@ -1,6 +1,11 @@
 //! What an earlier release stored opens, diffs and reverts. The fixtures are never regenerated.
 
+use std::io::Read;
+use std::net::Shutdown;
+use std::os::unix::net::UnixListener;
+
 use harness::World;
+use protocol::ConfigDir;
 use serde_json::json;
 
 use crate::{assert_has, assert_status, changed, id, runs};
@@ -62,4 +67,30 @@ fn version_1_opens_diffs_and_reverts() {
 
     let follow_up = shim.call("continue_task", world.feedback(first, "Once more.")).ok();
     assert_status(&shim.verdict(id(&follow_up)), "ready_for_review");
+}
+
+/// The test stands in for the old runner, which takes any byte on its socket for a cancel.
+#[test]
+fn a_task_that_runs_under_version_1_finishes_across_the_upgrade() {
+    let world = restore("v1");
+    let ids = world.sql("select task_id from task_history");
+    let [ended, _, running] = ids.lines().collect::<Vec<_>>()[..] else { panic!("{ids}") };
+    let config = ConfigDir::new(world.config.clone()).unwrap().create().unwrap();
+    std::fs::create_dir_all(config.live()).unwrap();
+    let socket = UnixListener::bind(config.runner_socket(running.parse().unwrap()).unwrap()).unwrap();
+
+    let mut shim = world.shim();
+    assert_status(&shim.peek(running), "running");
+    shim.ask("get_task_diff", running).refused("task_running");
+    let (mut link, _) = socket.accept().unwrap();
+    let (from, to) = (world.run_dir(ended), world.run_dir(running));
+    world.sh(&format!(
+        "cd {from:?}; cp record diff.patch {to:?}; tail -1 journal.jsonl >> {to:?}/journal.jsonl"
+    ));
+    drop(socket);
+    link.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(link.read_to_end(&mut Vec::new()).unwrap(), 0);
+
+    let result = shim.verdict(running);
+    assert_eq!((&result["status"], changed(&result).len()), (&json!("ready_for_review"), 4));
 }

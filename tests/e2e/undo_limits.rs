@@ -75,7 +75,9 @@ fn a_locked_database_does_not_falsify_a_revert_or_hold_up_a_cancel() {
 
     drop(holder.stdin.take());
     holder.wait().unwrap();
-    eventually("the revert was recorded", || world.sql("select count(reverted_at) from tasks") == "1");
+    eventually("the revert was recorded", || {
+        world.sql("select count(*) from tasks where reverted = 'wholly'") == "1"
+    });
 }
 
 #[test]
