@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Attribution {
-    /// The subagent's: its patch names the path.
+    /// The subagent's: its patch names the path, or its command plainly writes to it.
     Patched,
     /// The subagent's: its command names the path, or the file was the subagent's already.
     Named,
@@ -38,14 +38,16 @@ pub enum Attribution {
 pub enum Doubt {
     /// Git's `HEAD` moved while the command ran.
     HeadMoved,
-    /// A command names a database or other binary file that others also wrote.
+    /// It is a binary file that others also wrote.
     Shared,
-    /// Others keep writing this file, and nothing shows that the subagent did.
+    /// Others keep writing this database or ignored file, and nothing shows that the subagent did.
     Background,
     /// A new file was not saved, and nothing shows that the subagent wrote it.
     Unsaved,
     /// It changed after the last sign of life from the runner.
     RunnerDied,
+    /// It is the only copy of a file that has left a place where it was not saved.
+    Moved,
 }
 
 impl Attribution {
@@ -59,7 +61,7 @@ impl Attribution {
     }
 
     /// Whether a task counts as reverted only once this edit is undone.
-    pub(crate) fn may_be_own(self) -> bool {
+    pub fn may_be_own(self) -> bool {
         self.is_in_diff() && self != Self::Uncertain(Doubt::Background)
     }
 }

@@ -59,5 +59,5 @@ pub use save::save;
 pub use scan::scan;
 pub use series::Series;
 pub use stat::Kind;
-pub use tracker::{Attributed, Extent, Rules, Seen, Shape, Sharing, Tracker};
+pub use tracker::{Attributed, Coverage, Extent, Rules, Seen, Shape, Sharing, Tracker};
 pub use tree::{Entry, Tree};

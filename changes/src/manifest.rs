@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::attribution::Attribution;
 use crate::edit::{Edit, Stamp, State, StepNumber};
 use crate::tree::path_of;
 
@@ -92,6 +93,17 @@ pub(crate) struct History {
 impl History {
     pub fn path(&self) -> &Path {
         path_of(&self.path)
+    }
+
+    pub fn loses_content_by(&self, edit: &Edit) -> bool {
+        let is_anothers =
+            |earlier: &Edit| matches!(earlier.attribution, Attribution::Others | Attribution::Locked);
+        let previous = self.edits.iter().take_while(|earlier| !std::ptr::eq(*earlier, edit)).last();
+        let is_gone =
+            self.end == State::Absent || (edit.attribution.is_in_diff() && edit.before != State::Tree);
+        (edit.before.is_unread_file() || edit.before == State::Tree)
+            && is_gone
+            && previous.is_none_or(is_anothers)
     }
 
     pub fn is_in_diff(&self) -> bool {

@@ -38,7 +38,7 @@ pub struct Recorded<'a> {
     pub attribution: Attribution,
     /// It is about a directory whose files are recorded by themselves.
     pub is_scanned_dir: bool,
-    /// A file was deleted whose content had not been saved.
+    /// It deleted or, if it is in the diff, overwrote something that was not saved and that the job had not made.
     pub is_lost: bool,
     /// What the job left there was not saved.
     pub is_unsaved: bool,
@@ -125,7 +125,7 @@ impl Record {
                         is_scanned_dir: [&edit.before, &edit.after]
                             .iter()
                             .all(|state| state.is_dir() || **state == State::Absent),
-                        is_lost: !edit.before.is_restorable() && history.end == State::Absent,
+                        is_lost: history.loses_content_by(edit),
                         is_unsaved: history.end.is_unread_file() || history.end == State::Tree,
                         is_shut: matches!(history.end, State::Dir { mode } if mode & 0o500 != 0o500),
                     });

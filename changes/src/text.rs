@@ -1,5 +1,6 @@
 //! Comparing and merging texts by line. Lines end at "\n" alone, as in Git.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use imara_diff::{Algorithm, Diff, InternedInput};
@@ -207,7 +208,12 @@ pub(crate) fn keeps_change(before: &[u8], after: &[u8], current: &[u8]) -> bool 
         else {
             return true;
         };
-        now != undone && cluster.claims.iter().all(|claim| claim.side == Side::Theirs || claim.old.is_empty())
+        let stayed: HashSet<&[u8]> = lines(&after[cluster.range.clone()]).collect();
+        let present: HashSet<&[u8]> = lines(&now).collect();
+        let mut removed = lines(&undone).filter(|line| !stayed.contains(line)).peekable();
+        let is_removal_back = removed.peek().is_some() && removed.all(|line| present.contains(line));
+        let only_adds = cluster.claims.iter().all(|claim| claim.side == Side::Theirs || claim.old.is_empty());
+        now != undone && only_adds && !is_removal_back
     })
 }
 
@@ -254,6 +260,7 @@ mod tests {
             ("abc", "aBc", "abc", false),
             ("abc", "aBc", "aXc", false),
             ("abc", "ac", "abc", false),
+            ("abc", "ac", "abmc", false),
             ("abcde", "AbcdE", "Abcde", false),
         ] {
             assert_eq!(

@@ -75,6 +75,11 @@ impl Tree {
         self.entries().map(|entry| entry.stat.changed_at()).max()
     }
 
+    /// The earliest mtime of any file.
+    pub(crate) fn oldest_write(&self) -> Option<std::time::SystemTime> {
+        self.entries().filter(|entry| entry.kind == Kind::File).map(|entry| entry.stat.written_at()).min()
+    }
+
     /// Corrects the kind of a directory that the scan did not enter, or drops one that vanished.
     pub(crate) fn amend(&mut self, path: &Path, kind: Option<Kind>) -> Option<()> {
         let (dir, name) = split(path)?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,9 @@ pub(crate) struct Undo {
     pub positions: Vec<usize>,
     pub from: State,
     pub to: State,
+    /// If only part of the run was in the file: its `after` without that part. The run then still stands.
+    pub rest: Option<State>,
+    pub undone_at: SystemTime,
 }
 
 /// A write that a revert announced and may or may not have made, since it did not finish.
@@ -66,7 +70,8 @@ impl UndoLog {
     fn from_format_1(old: format1::RevertLog) -> Self {
         let undos = |step: &format1::RevertStep| match step.direction {
             format1::Direction::Undo => {
-                vec![Undo { positions: vec![0], from: step.from.clone(), to: step.to.clone() }]
+                let (from, to) = (step.from.clone(), step.to.clone());
+                vec![Undo { positions: vec![0], from, to, rest: None, undone_at: SystemTime::UNIX_EPOCH }]
             }
             format1::Direction::Reapply => Vec::new(),
         };
@@ -103,7 +108,13 @@ impl UndoLog {
     }
 
     pub fn is_undone(&self, path: &[u8], position: usize) -> bool {
-        self.undos(path).iter().any(|undo| undo.positions.contains(&position))
+        self.undos(path).iter().any(|undo| undo.rest.is_none() && undo.positions.contains(&position))
+    }
+
+    /// The run's `after`, without the parts that earlier reverts have taken out.
+    pub fn rest_of<'a>(&'a self, path: &[u8], run: &Run<'a>) -> &'a State {
+        let latest = self.undos(path).iter().rfind(|undo| undo.positions == run.positions);
+        latest.and_then(|undo| undo.rest.as_ref()).unwrap_or(run.after())
     }
 
     /// The runs of those chosen edits that no revert has undone.

@@ -20,6 +20,7 @@ pub async fn revert(daemon: Arc<Daemon>, call: Revert, request: RequestContext) 
         paths: named_paths(&call)?,
         direction: direction(&call)?,
         dry_run: call.dry_run == Some(true),
+        credentials: Vec::new(),
     };
     let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
     let task = lookup::find_ended(&daemon.tasks, id).await?;
@@ -112,6 +113,9 @@ impl Rewrite {
             let touched = if named.is_empty() { changed_paths(&records) } else { named };
             permission::check(&self.caller, &self.root, touched.iter().map(PathBuf::as_path))?;
         }
+        let recorded_paths = records.iter().flat_map(Record::recorded).map(|edit| edit.path);
+        revert.credentials =
+            recorded_paths.filter(|path| guard::is_credential(&self.root, path)).map(PathBuf::from).collect();
         let done = changes::revert(&self.root, &records, &revert).map_err(explain)?;
         if !revert.dry_run && revert.direction != Direction::Reapply && done.restored.is_empty() {
             self.refuse_if_follow_ups_overlap(&done.conflicts)?;
@@ -183,7 +187,7 @@ fn reply(done: &changes::Reverted, revert: &changes::Revert, audience: Audience)
         conflicts: list(&done.conflicts),
         skipped: list(&done.skipped),
         not_found: list(&done.not_found),
-        complete: done.reversions.iter().all(|reversion| *reversion == goal),
+        complete: done.reversions.iter().all(|reversion| *reversion == goal) && done.not_found.is_empty(),
         dry_run: revert.dry_run,
         totals: Default::default(),
     };

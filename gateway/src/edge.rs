@@ -14,8 +14,13 @@ pub enum Edge {
 pub enum ToolCall {
     /// The text of a patch.
     Patch(String),
-    /// Any other call: its script, or what it types into a running command.
-    Other(String),
+    /// Any other call.
+    Other {
+        /// Its script, or what it types into a running command.
+        script: String,
+        /// Where it runs; empty for the project's root.
+        workdir: String,
+    },
 }
 
 /// Lets the gateway go past one edge. Dropping it refuses.

@@ -75,7 +75,10 @@ fn tool_call(item: &Value) -> Option<ToolCall> {
             let arguments: Value =
                 serde_json::from_str(item["arguments"].as_str().unwrap_or_default()).unwrap_or_default();
             let script = [&arguments["cmd"], &arguments["chars"], &item["input"]].into_iter().find_map(text);
-            Some(ToolCall::Other(script.unwrap_or_default()))
+            Some(ToolCall::Other {
+                script: script.unwrap_or_default(),
+                workdir: text(&arguments["workdir"]).unwrap_or_default(),
+            })
         }
     }
 }
@@ -102,7 +105,7 @@ mod tests {
         assert!(hold.take_calls().is_none());
         hold.completed("the\nend");
         let (calls, events) = hold.take_calls().unwrap();
-        assert_eq!(calls, [ToolCall::Other("ls".into())]);
+        assert_eq!(calls, [ToolCall::Other { script: "ls".into(), workdir: String::new() }]);
         assert_eq!(events, "data: call\n\ndata: remark\n\ndata: the\ndata: end\n\n");
     }
 

@@ -19,7 +19,7 @@ pub use credentials::{is_credential, is_dotenv};
 pub use git::HeadStamp;
 pub use guard::{Guard, Place};
 pub use limits::{MAX_SAVED_BYTES, explain};
-pub use names::CODEX_PROTECTED;
+pub use names::{CODEX_PROTECTED, is_dependency_dir};
 pub use outside::Surroundings;
 pub use plan::{Locks, Plan};
 pub use profile::{Access, Entries, Occupant, Profile};

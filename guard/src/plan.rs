@@ -199,6 +199,10 @@ impl Plan {
         self.credentials.contains(path)
     }
 
+    pub fn has_output_dirs(&self) -> bool {
+        !self.output_dirs.is_empty()
+    }
+
     pub fn is_in_output_dir(&self, path: &Path) -> bool {
         is_within_any(path, &self.output_dirs)
     }

@@ -20,7 +20,10 @@ pub fn of(record: &Record, plan: &Plan) -> Evidence {
     // A directory that was scanned speaks through its files, and edits that cancel out say nothing.
     recorded.retain(|edit| {
         !edit.is_scanned_dir
-            && (!edit.attribution.is_in_diff() || edit.is_unsaved || in_diff.contains(edit.path))
+            && (!edit.attribution.is_in_diff()
+                || edit.is_unsaved
+                || edit.is_lost
+                || in_diff.contains(edit.path))
     });
 
     let is_by_others =
@@ -56,6 +59,14 @@ pub fn of(record: &Record, plan: &Plan) -> Evidence {
             record.unseen().map(shown).collect(),
             "These directories cannot be read, so changes in them are not listed",
         ),
+        (
+            in_doubt(Doubt::Moved),
+            "These were moved here from a place that was not saved, so a revert leaves them",
+        ),
+        (
+            paths(&recorded, |edit| edit.is_lost && edit.attribution.may_be_own()),
+            "These were replaced or deleted during a step, and their earlier content was not saved and is lost",
+        ),
         (shut, "The task made these directories unreadable"),
     ];
     let notes = [
@@ -64,11 +75,11 @@ pub fn of(record: &Record, plan: &Plan) -> Evidence {
             "Someone else has overwritten the subagent's edit, which the diff shows as it was made",
         ),
         (
-            paths(&recorded, |edit| edit.is_lost && may_be_subagents(edit)),
+            paths(&recorded, |edit| edit.is_lost && edit.attribution == Attribution::Output),
             "Files that were not saved have been deleted, and cannot be restored",
         ),
         (
-            paths(&recorded, |edit| edit.is_unsaved && edit.attribution.is_own()),
+            paths(&recorded, |edit| edit.is_unsaved && !edit.is_lost && edit.attribution.is_own()),
             "Not saved or shown (a credential, or too large), so a revert cannot be reapplied",
         ),
     ];
@@ -91,10 +102,6 @@ fn is_out_of_scope(edit: &Recorded, plan: &Plan) -> bool {
         Attribution::Patched | Attribution::Named => !plan.allows(edit.path),
         _ => false,
     }
-}
-
-fn may_be_subagents(edit: &Recorded) -> bool {
-    edit.attribution.is_in_diff() || edit.attribution == Attribution::Output
 }
 
 /// `recorded` is sorted by path.

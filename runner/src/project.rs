@@ -78,6 +78,13 @@ impl Project {
         self.with(move |timeline| timeline.begin_idle().map(|closed| note_changes(&journal, &closed))).await
     }
 
+    /// Takes a checkpoint as the model starts to think while a command is still alive.
+    pub async fn leave_running(&self) -> Result<()> {
+        let journal = Arc::clone(&self.journal);
+        self.with(move |timeline| timeline.leave_running().map(|closed| note_changes(&journal, &closed)))
+            .await
+    }
+
     async fn begin_step(
         &self,
         begin: impl FnOnce(&mut Timeline) -> Result<Closed> + Send + 'static,

@@ -74,7 +74,7 @@ impl<'a> Windows<'a> {
 
     async fn before_calls(&mut self, calls: Vec<ToolCall>) -> Result<()> {
         self.close_if_commands_ended().await?;
-        let has_command = calls.iter().any(|call| matches!(call, ToolCall::Other(_)));
+        let has_command = calls.iter().any(|call| matches!(call, ToolCall::Other { .. }));
         self.state = match std::mem::replace(&mut self.state, State::Quiet) {
             State::Starting { bystanders } | State::LeftRunning { bystanders } => {
                 State::Starting { bystanders }
@@ -85,7 +85,7 @@ impl<'a> Windows<'a> {
         let actions = calls.iter().map(|call| self.action(call)).collect();
         let calls = calls.into_iter().map(|call| match call {
             ToolCall::Patch(patch) => Call::Patch(patch),
-            ToolCall::Other(command) => Call::Command(command),
+            ToolCall::Other { script, workdir } => Call::Command { script, workdir },
         });
         self.project.begin_calls(calls.collect(), actions).await
     }
@@ -100,6 +100,9 @@ impl<'a> Windows<'a> {
                 while matches!(self.state, State::LeftRunning { .. }) && Instant::now() < give_up {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                     self.close_if_commands_ended().await?;
+                }
+                if matches!(self.state, State::LeftRunning { .. }) {
+                    self.project.leave_running().await?;
                 }
                 Ok(())
             }
@@ -119,8 +122,10 @@ impl<'a> Windows<'a> {
     fn action(&self, call: &ToolCall) -> String {
         match call {
             ToolCall::Patch(_) => "patch".into(),
-            ToolCall::Other(command) if command.is_empty() => "wait for a command".into(),
-            ToolCall::Other(command) => head(&format!("$ {}", self.mask.apply(command)), MAX_ACTION_BYTES),
+            ToolCall::Other { script, .. } if script.is_empty() => "wait for a command".into(),
+            ToolCall::Other { script, .. } => {
+                head(&format!("$ {}", self.mask.apply(script)), MAX_ACTION_BYTES)
+            }
         }
     }
 }

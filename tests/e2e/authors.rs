@@ -8,7 +8,7 @@ use scripted::{Gate, Step};
 use serde_json::json;
 
 use crate::turns::Turn::{Person, Subagent};
-use crate::turns::{play, replaces, shell};
+use crate::turns::{GIT, play, replaces, shell};
 use crate::{assert_has, assert_status, changed, id, on_every_setup, runs, world_on};
 
 on_every_setup!(
@@ -17,7 +17,6 @@ on_every_setup!(
 );
 
 const LINES: &str = "one\ntwo\nthree\n";
-const GIT: &str = "git -c user.name=test -c user.email=test@example.test";
 
 fn committed_project() -> World {
     let world = World::new(runs("true"));

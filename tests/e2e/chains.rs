@@ -1,18 +1,12 @@
 //! Chains of follow-ups, rewinding, renames, and which task a command means.
 
-use harness::{Mcp, World, files, said};
+use harness::{World, files, said};
 use scripted::{Gate, Step};
 use serde_json::{Value, json};
 
 use crate::turns::Turn::Person;
-use crate::turns::{play, replaces, shell};
+use crate::turns::{follow_up, play, replaces, shell};
 use crate::{assert_has, changed, id, runs};
-
-fn follow_up(world: &World, shim: &mut Mcp, parent: &Value, script: &str) -> Value {
-    world.model.set_script(runs(script));
-    let started = shim.call("continue_task", world.feedback(id(parent), "Go on.")).ok();
-    shim.verdict(id(&started))
-}
 
 #[test]
 fn a_chain_has_one_net_diff_one_cost_and_one_undo() {
@@ -21,9 +15,14 @@ fn a_chain_has_one_net_diff_one_cost_and_one_undo() {
     let mut shim = world.shim();
     let first = shim.delegate(world.task(&["src"], json!({})));
     world.write("src/a", "mine\nstart\nfirst\n");
-    let second =
-        follow_up(&world, &mut shim, &first, "printf 'mine\\nstart\\nsecond\\n' > src/a; rm src/draft");
-    let third = follow_up(&world, &mut shim, &second, "echo b > src/b");
+    let second = follow_up(
+        &world,
+        &mut shim,
+        &first,
+        "printf 'mine\\nstart\\nsecond\\n' > src/a; rm src/draft",
+        json!({}),
+    );
+    let third = follow_up(&world, &mut shim, &second, "echo b > src/b", json!({}));
     assert_eq!((&third["chain"]["tasks"], &third["chain"]["files_changed"]), (&json!(3), &json!(2)));
     let cost = |task: &Value| task["cost_usd"].as_f64().unwrap();
     assert!((cost(&third["chain"]) - cost(&first) - cost(&second) - cost(&third)).abs() < 1e-5, "{third:#}");
@@ -47,7 +46,8 @@ fn a_parent_is_undone_wherever_no_follow_up_overlaps_it() {
     ["src/shared", "src/alone"].iter().for_each(|file| world.write(file, "start\n"));
     let mut shim = world.shim();
     let parent = shim.delegate(world.task(&["src"], json!({})));
-    let child = follow_up(&world, &mut shim, &parent, "echo child > src/shared; echo A=1 > src/.env");
+    let child =
+        follow_up(&world, &mut shim, &parent, "echo child > src/shared; echo A=1 > src/.env", json!({}));
     world.write("src/shared", "mine\n");
     let undone = shim.ask("revert_task", id(&child)).ok();
     assert_eq!((&undone["removed"], &undone["conflicts"]), (&json!(["src/.env"]), &json!(["src/shared"])));

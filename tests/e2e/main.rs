@@ -7,6 +7,7 @@ mod capture;
 mod chains;
 mod cli;
 mod crashes;
+mod doubts;
 mod follow_ups;
 mod guard;
 mod install;
@@ -24,6 +25,7 @@ mod survival;
 mod toolchains;
 mod turns;
 mod undo_limits;
+mod undo_orders;
 
 use scripted::Step;
 use serde_json::Value;

@@ -94,3 +94,40 @@ fn a_task_that_runs_under_version_1_finishes_across_the_upgrade() {
     let result = shim.verdict(running);
     assert_eq!((&result["status"], changed(&result).len()), (&json!("ready_for_review"), 4));
 }
+
+#[test]
+fn version_2_opens_diffs_continues_and_reverts() {
+    let world = restore("v2");
+    let ids = world.sql("select task_id from task_history order by created_at");
+    let [first, reverted, crashed] = ids.lines().collect::<Vec<_>>()[..] else { panic!("{ids}") };
+    let mut shim = world.shim();
+
+    let result = shim.verdict(first);
+    assert_eq!(
+        changed(&result),
+        ["modified src/a.txt", "deleted src/gone.bin", "added src/link", "renamed src/新.txt"]
+    );
+    assert_eq!(
+        (&result["changed_by_others"], &result["changed_by_check"]),
+        (&json!(["src/a.txt"]), &json!(["src/check.log"]))
+    );
+    assert_has(&world.cli_ok(&["log", first]), "mv old.txt");
+    assert_eq!(shim.verdict(reverted)["reverted"], true);
+    world.cli_ok(&["revert", reverted, "--reapply"]);
+    assert_has(&world.cli_ok(&["diff", reverted, "--chain"]), "-one\n+three\n");
+    world.cli_ok(&["revert", reverted]);
+    world.cli_ok(&["revert", first, "--to-step", "1"]);
+    assert_eq!(
+        world.sh("ls src; cat src/a.txt"),
+        "a.txt\ncheck.log\ngone.bin\nold.txt\ntwo\n-\nmine\nlater\n"
+    );
+    assert_eq!(shim.ask("revert_task", first).ok()["complete"], true);
+
+    // Its runner died unseen, so this release captures from the stored checkpoints.
+    assert_eq!(changed(&shim.verdict(crashed)), ["modified src/a.txt"]);
+    shim.ask("revert_task", crashed).ok();
+    assert_eq!(world.read("../crashed/src/a.txt"), "one\n");
+
+    let follow_up = shim.call("continue_task", world.feedback(first, "Once more.")).ok();
+    assert_status(&shim.verdict(id(&follow_up)), "ready_for_review");
+}

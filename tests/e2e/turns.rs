@@ -4,6 +4,8 @@ use harness::{Mcp, World};
 use scripted::{Gate, Step};
 use serde_json::Value;
 
+pub const GIT: &str = "git -c user.name=test -c user.email=test@example.test";
+
 pub enum Turn<'a> {
     Subagent(Step),
     /// A shell script, run once the model has been asked and before it answers.
@@ -48,4 +50,36 @@ pub fn play(world: &World, shim: &mut Mcp, task: Value, turns: Vec<Turn>) -> Val
         gate.open();
     }
     shim.verdict(&task)
+}
+
+/// A repository with the nine-line files `src/a` and `src/b`, and what the script adds.
+pub fn committed(script: &str) -> (World, Mcp) {
+    let world = World::new(crate::runs("true"));
+    world.sh(&format!("mkdir src; seq 9 > src/a; seq 9 > src/b; {script}"));
+    world.commit_all();
+    let shim = world.shim();
+    (world, shim)
+}
+
+/// Plays a task whose scope is `src`. `more` adds to its arguments.
+pub fn delegate(world: &World, shim: &mut Mcp, more: Value, turns: Vec<Turn>) -> Value {
+    play(world, shim, world.task(&["src"], more), turns)
+}
+
+/// The result of a follow-up that runs one script.
+pub fn follow_up(world: &World, shim: &mut Mcp, parent: &Value, script: &str, more: Value) -> Value {
+    world.model.set_script(crate::runs(script));
+    let mut call = world.feedback(crate::id(parent), "Go on.");
+    call.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    let started = shim.call("continue_task", call).ok();
+    shim.verdict(crate::id(&started))
+}
+
+pub fn revert(shim: &mut Mcp, task: &Value, mut options: Value) -> Value {
+    options["task_id"] = crate::id(task).into();
+    shim.call("revert_task", options).ok()
+}
+
+pub fn git_status(world: &World) -> String {
+    world.sh("git status --porcelain")
 }

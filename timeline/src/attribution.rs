@@ -1,5 +1,7 @@
 //! Whose a change is, going by the window that it fell in and by the evidence. Nothing here touches the disk.
 
+use std::path::Path;
+
 use changes::{Attribution, Doubt, Shape, Sharing};
 use guard::Place;
 
@@ -13,6 +15,9 @@ pub struct Facts {
     pub is_patched: bool,
     /// A command's text has its name, or that of a directory above it which came or went.
     pub is_named: bool,
+    /// A command redirects or copies to it.
+    pub is_plainly_written: bool,
+    pub is_moved_from_unsaved: bool,
     /// The subagent has changed it before.
     pub was_own: bool,
     pub is_ignored: bool,
@@ -26,6 +31,7 @@ pub struct Facts {
 
 pub fn attribute(window: WindowKind, facts: Facts) -> Attribution {
     match (window, facts.place) {
+        (WindowKind::Idle | WindowKind::Patch, Place::Locked) if !facts.is_patched => Attribution::Others,
         (_, Place::Locked) => Attribution::Locked,
         (_, Place::Cache) => Attribution::Unreported,
         (WindowKind::Patch, _) if facts.is_patched => Attribution::Patched,
@@ -41,16 +47,17 @@ pub fn attribute(window: WindowKind, facts: Facts) -> Attribution {
 /// The person may be writing too, so the first piece of evidence that fits decides.
 fn during_command(facts: Facts) -> Attribution {
     let Facts { place, is_named, is_ignored, .. } = facts;
+    let by_name = if facts.is_plainly_written { Attribution::Patched } else { Attribution::Named };
     let by_evidence = if facts.is_patched {
         Attribution::Patched
     } else if facts.was_own {
-        Attribution::Named
+        by_name
     } else if place == Place::Output {
         Attribution::Output
     } else if place == Place::ToolFile {
         Attribution::Byproduct
     } else if is_named {
-        Attribution::Named
+        by_name
     } else if is_ignored {
         Attribution::Ignored
     } else if matches!(place, Place::Scope | Place::Lockfile) {
@@ -66,6 +73,7 @@ fn during_command(facts: Facts) -> Attribution {
         // Git moves neither ignored files nor output.
         aside if !aside.is_in_diff() => aside,
         _ if facts.head_moved => Attribution::Uncertain(Doubt::HeadMoved),
+        _ if facts.is_moved_from_unsaved => Attribution::Uncertain(Doubt::Moved),
         own if own.is_own() && facts.is_new_and_unsaved && !is_proven => {
             Attribution::Uncertain(Doubt::Unsaved)
         }
@@ -73,11 +81,11 @@ fn during_command(facts: Facts) -> Attribution {
     }
 }
 
-/// For a change that only the last scan found, in a locked or an output directory. `window` is the one that
-/// its time of change falls in or, for a deletion, the most telling one of the whole task.
+/// For a change in a locked or an output directory, which may be found some time after it was made. `window` is
+/// the one that it fell in.
 pub fn attribute_quiet(window: WindowKind, place: Place) -> Attribution {
     match (place, window) {
-        (Place::Locked, _) => Attribution::Locked,
+        (Place::Locked, WindowKind::Command | WindowKind::Check) => Attribution::Locked,
         (Place::Cache, _) => Attribution::Unreported,
         (Place::ViewerLitter, _) => Attribution::Byproduct,
         (_, WindowKind::Idle | WindowKind::Patch) => Attribution::Others,
@@ -91,18 +99,32 @@ pub fn attribute_quiet(window: WindowKind, place: Place) -> Attribution {
 pub fn reconsider(
     attribution: Attribution,
     sharing: Sharing,
+    path: &Path,
     is_ignored: impl FnOnce() -> bool,
 ) -> Attribution {
-    use Attribution::{Ignored, InScope, Named, OutOfScope, Uncertain};
+    use Attribution::{Ignored, InScope, Named, OutOfScope, Patched, Uncertain};
+    use Shape::{Appended, Binary, Database};
     match (attribution, sharing) {
-        (Named, Sharing::WithOthers(Shape::Binary)) => Uncertain(Doubt::Shared),
-        (InScope | OutOfScope | Ignored, Sharing::WithOthers(Shape::Binary)) => Uncertain(Doubt::Background),
+        (InScope | OutOfScope, Sharing::WithOthers(Database))
+        | (Ignored, Sharing::WithOthers(Database | Binary)) => Uncertain(Doubt::Background),
+        (Patched | Named, Sharing::WithOthers(Database))
+        | (Named | InScope | OutOfScope, Sharing::WithOthers(Binary)) => Uncertain(Doubt::Shared),
         // A server's log grows by itself while a command merely reads it.
-        (Named, Sharing::WithOthers(Shape::Appended)) if is_ignored() => Uncertain(Doubt::Background),
+        (Named, Sharing::WithOthers(Appended)) if is_ignored() => Uncertain(Doubt::Background),
         // A report that the check writes is written by the subagent's own run of the tests too.
-        (OutOfScope, Sharing::WithCheck) => Attribution::Byproduct,
+        (OutOfScope, Sharing::WithCheck) if is_named_as_a_report(path) => Attribution::Byproduct,
         _ => attribution,
     }
+}
+
+/// The check may also merely have formatted the file, so source never counts as a report.
+fn is_named_as_a_report(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_ascii_lowercase();
+    let has_ending = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    let has_word =
+        ["report", "result", "coverage", "junit", "test", "output"].iter().any(|word| name.contains(word));
+    has_ending(&[".log", ".out", ".lcov", ".info", ".tap", ".prof"])
+        || (has_word && has_ending(&[".xml", ".json", ".html", ".txt", ".csv"]))
 }
 
 #[cfg(test)]
@@ -116,6 +138,8 @@ mod tests {
             place,
             is_patched: false,
             is_named: false,
+            is_plainly_written: false,
+            is_moved_from_unsaved: false,
             was_own: false,
             is_ignored: false,
             head_moved: false,
@@ -173,13 +197,16 @@ mod tests {
     fn a_binary_that_others_also_wrote_is_never_the_subagents_for_sure() {
         for attribution in [Named, InScope, OutOfScope, Ignored] {
             assert!(matches!(
-                reconsider(attribution, Sharing::WithOthers(Shape::Binary), || false),
+                reconsider(attribution, Sharing::WithOthers(Shape::Binary), Path::new("a"), || false),
                 Uncertain(_)
             ));
-            assert_eq!(reconsider(attribution, Sharing::WithOthers(Shape::Appended), || false), attribution);
+            assert_eq!(
+                reconsider(attribution, Sharing::WithOthers(Shape::Appended), Path::new("a"), || false),
+                attribution
+            );
         }
         assert_eq!(
-            reconsider(Named, Sharing::WithOthers(Shape::Appended), || true),
+            reconsider(Named, Sharing::WithOthers(Shape::Appended), Path::new("a"), || true),
             Uncertain(Doubt::Background)
         );
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use changes::{Attribution, Kind, Rules, Seen};
+use changes::{Attribution, Coverage, Kind, Rules, Seen};
 use guard::{Guard, MAX_SAVED_BYTES, Place};
 
 use crate::attribution::{Facts, attribute};
@@ -34,16 +34,26 @@ pub struct Checkpoint<'a> {
     pub authored: &'a BTreeSet<PathBuf>,
     /// Credentials that anyone else has written.
     pub foreign: &'a BTreeSet<PathBuf>,
+    /// The files that the tasks which this one continues have changed.
+    pub inherited: &'a BTreeSet<PathBuf>,
 }
 
 impl Rules for Checkpoint<'_> {
-    fn is_quiet(&self, dir: &Path) -> bool {
-        self.guard.is_quiet(dir)
+    fn coverage(&self, dir: &Path) -> Coverage {
+        match self.guard.is_quiet(dir) {
+            false => Coverage::Watched,
+            true if self.guard.classification().is_locked(dir) => Coverage::Quiet,
+            true => Coverage::Output,
+        }
     }
 
     fn enters(&self, dir: &Path, names: &[&[u8]]) -> bool {
-        // What a patch makes is source, whatever its name.
-        self.window.patched().any(|path| path.starts_with(dir)) || self.guard.enters(dir, names)
+        // What a patch makes is source, whatever its name. So is a package that is written by hand.
+        let is_hand_made_package =
+            guard::is_dependency_dir(dir) && self.window.is_plainly_written(self.guard.root(), dir);
+        self.window.patched().any(|path| path.starts_with(dir))
+            || is_hand_made_package
+            || self.guard.enters(dir, names)
     }
 
     fn is_placeholder(&self, path: &Path) -> bool {
@@ -71,7 +81,7 @@ impl Checkpoint<'_> {
     /// Whether a file with a credential's name holds only what the subagent put in it.
     fn is_written_by_subagent(&self, path: &Path) -> bool {
         let is_by_command =
-            || self.authored.contains(path) || self.window.is_in_a_command(self.guard.root(), path);
+            || self.authored.contains(path) || self.window.is_plainly_written(self.guard.root(), path);
         let is_someone_elses = self.foreign.contains(path) || self.guard.classification().is_credential(path);
         !is_someone_elses
             && (self.window.is_patched(path) || (self.window.kind == WindowKind::Command && is_by_command()))
@@ -104,9 +114,12 @@ impl Checkpoint<'_> {
         for seen in changes {
             let was_dir = seen.before.is_some_and(Kind::is_dir);
             let is_dir = seen.after.is_some_and(Kind::is_dir);
-            let is_named = window.kind == WindowKind::Command
-                && (seen.path.parent().is_some_and(|dir| named_dirs.contains(dir))
-                    || window.is_in_a_command(root, seen.path));
+            let is_plainly_written = window.is_plainly_written(root, seen.path);
+            // Many commands name `.env` only to read it.
+            let is_named = is_plainly_written
+                || (!guard.is_credential(seen.path)
+                    && (seen.path.parent().is_some_and(|dir| named_dirs.contains(dir))
+                        || window.is_in_a_command(root, seen.path)));
             if is_named && was_dir != is_dir {
                 named_dirs.insert(seen.path);
             }
@@ -122,7 +135,10 @@ impl Checkpoint<'_> {
                 place,
                 is_patched,
                 is_named,
-                was_own: seen.was_own,
+                is_plainly_written,
+                is_moved_from_unsaved: seen.is_moved_from_unsaved,
+                was_own: seen.was_own
+                    || (window.kind == WindowKind::Check && self.inherited.contains(seen.path)),
                 is_ignored: needs_ignore_rules && guard.is_ignored(seen.path, was_dir || is_dir),
                 head_moved: moved.iter().any(|top| root.join(seen.path).starts_with(top)),
                 is_new_and_unsaved: seen.before.is_none()

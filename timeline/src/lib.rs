@@ -4,6 +4,7 @@
 mod attribution;
 mod checkpoint;
 mod naming;
+mod script;
 mod timeline;
 mod window;
 

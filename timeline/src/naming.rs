@@ -12,7 +12,7 @@ pub fn in_patch(patch: &str) -> impl Iterator<Item = &str> {
 
 /// The paths of the project that a write to `written` could reach: the entry itself and, if that is a
 /// symlink, its target. Both are spelled as on disk. This looks at the project.
-pub fn resolve(root: &Path, written: &str) -> Vec<PathBuf> {
+pub fn resolve(root: &Path, written: &Path) -> Vec<PathBuf> {
     let mut path = PathBuf::new();
     for part in root.join(written).components() {
         match part {
@@ -105,7 +105,7 @@ mod tests {
             "*** Begin Patch\r\n*** Add File: dir/new/../n \r\n+*** Add File: no\n*** Update File: link\n*** Move to: {}/m\n*** Delete File: ../x",
             root.display()
         );
-        let paths: Vec<PathBuf> = in_patch(&patch).flat_map(|path| resolve(&root, path)).collect();
+        let paths: Vec<PathBuf> = in_patch(&patch).flat_map(|path| resolve(&root, Path::new(path))).collect();
         assert_eq!(paths, ["real/n", "link", "real/f", "m"].map(PathBuf::from));
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use changes::{Attribution, Baseline, Doubt, Extent, Record, Seen, StepNumber, Tracker};
-use guard::{Guard, Locks, MAX_SAVED_BYTES, Scope, explain};
+use guard::{Guard, Locks, MAX_SAVED_BYTES, Place, Scope, explain};
 use protocol::calls::Caller;
 use protocol::{Context, ErrorCode, Result};
 
@@ -61,6 +61,7 @@ pub struct Timeline {
     followed: BTreeSet<PathBuf>,
     authored: BTreeSet<PathBuf>,
     foreign: BTreeSet<PathBuf>,
+    inherited: BTreeSet<PathBuf>,
 }
 
 impl Timeline {
@@ -77,7 +78,8 @@ impl Timeline {
         guard.lock_unsaved(baseline.unreadable())?;
         guard.store(&places.guard_file)?;
 
-        Ok(Self { authored, ..Self::open(places, guard, baseline)? })
+        let inherited = changed_by_earlier(start.earlier).map_err(explain)?;
+        Ok(Self { authored, inherited, ..Self::open(places, guard, baseline)? })
     }
 
     /// Takes over from a runner that died. `None` if it never got as far as the subagent.
@@ -104,7 +106,7 @@ impl Timeline {
 
     /// Opens the tracker, in the window that its log ends with.
     fn open(places: Places, guard: Guard, baseline: Baseline) -> Result<Self> {
-        let [followed, authored, foreign] = Default::default();
+        let [followed, authored, foreign, inherited] = Default::default();
         let window = Window::new(WindowKind::Idle, StepNumber(0));
         let mut timeline = Self {
             places,
@@ -116,10 +118,14 @@ impl Timeline {
             followed,
             authored,
             foreign,
+            inherited,
         };
         let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
         if !tracker.marker().is_empty() {
             timeline.window = postcard::from_bytes(tracker.marker()).context("read the last checkpoint")?;
+        }
+        for (path, is_own) in tracker.edited().filter(|(path, _)| timeline.guard.is_credential(path)) {
+            if is_own { &mut timeline.authored } else { &mut timeline.foreign }.insert(path.to_owned());
         }
         timeline.followed = timeline.paths_to_follow(&timeline.window);
         tracker.keep_following(timeline.followed.iter().map(PathBuf::as_path));
@@ -160,6 +166,12 @@ impl Timeline {
         self.move_to(Window::new(WindowKind::Idle, self.window.step))
     }
 
+    /// The model starts to think while a command is still alive. What changes from now on may well be the person's, so
+    /// the command's text no longer counts as evidence.
+    pub fn leave_running(&mut self) -> Result<Closed> {
+        self.move_to(Window::new(WindowKind::Command, self.window.step))
+    }
+
     /// Treats the time since the last checkpoint as a command's, for a turn that the gateway did not see.
     pub fn assume_command(&mut self) {
         self.window.kind = WindowKind::Command;
@@ -178,16 +190,10 @@ impl Timeline {
         let closed = self.close(Window::new(WindowKind::Idle, self.window.step), true)?;
 
         let mut tracker = self.take_tracker()?;
-        let attribute = |changes: &[Seen]| {
-            changes.iter().map(|seen| attribute_quiet(self.window_of(seen), self.guard.place(seen))).collect()
-        };
-        let marker = tracker.marker().to_vec();
-        tracker
-            .checkpoint(Extent::Quiet, &self.checkpoint(true), self.window.step, attribute, marker)
-            .map_err(explain)?;
+        self.look_at_unwatched(&mut tracker, Extent::Rest)?;
         let guard = self.guard;
         let record = tracker.seal(&|path, attribution, sharing| {
-            reconsider(attribution, sharing, || guard.is_ignored(path, false))
+            reconsider(attribution, sharing, path, || guard.is_ignored(path, false))
         });
         Ok((guard, record.map_err(explain)?, closed))
     }
@@ -206,19 +212,28 @@ impl Timeline {
     /// Takes the checkpoint between the current window and `next`.
     fn close(&mut self, mut next: Window, is_last: bool) -> Result<Closed> {
         let mut tracker = self.take_tracker()?;
-        for path in self.paths_to_follow(&next) {
-            tracker.follow(&path);
-            self.followed.insert(path);
-        }
+        let mut newly_followed = self.paths_to_follow(&next);
+        newly_followed.retain(|path| self.followed.insert(path.clone()));
+        newly_followed.iter().for_each(|path| tracker.follow(path));
         let marker = postcard::to_stdvec(&next).context("log a checkpoint")?;
         let checkpoint = self.checkpoint(is_last);
-        let attribute = |changes: &[Seen]| {
-            let attributions = changes.iter().zip(checkpoint.attribute(changes));
-            attributions.map(|(seen, attribution)| self.doubt_if_late(seen, attribution)).collect()
+        let reconsider = |(seen, attribution): (&Seen, Attribution)| {
+            // A file that is only now being followed may have changed in any window.
+            let is_output = newly_followed.contains(seen.path) && seen.existed_at_start && !seen.was_own;
+            if is_output {
+                attribute_quiet(self.window_at(seen.changed_at), Place::Output)
+            } else {
+                self.doubt_if_late(seen, attribution)
+            }
         };
+        let attribute =
+            |changes: &[Seen]| changes.iter().zip(checkpoint.attribute(changes)).map(reconsider).collect();
         let changes = tracker
             .checkpoint(Extent::Watched, &checkpoint, self.window.step, attribute, marker)
             .map_err(explain)?;
+        if self.guard.classification().has_output_dirs() {
+            self.look_at_unwatched(&mut tracker, Extent::Output)?;
+        }
         self.tracker = Some(tracker);
 
         let mut closed = Closed { step: self.window.step, changed: Vec::new() };
@@ -261,21 +276,35 @@ impl Timeline {
         window.patched().filter(|path| self.guard.may_be_unwatched(path)).map(Path::to_owned).collect()
     }
 
-    /// The window of a change that only the last scan found. A deletion leaves no time of its own.
-    fn window_of(&self, seen: &Seen) -> WindowKind {
-        if seen.after.is_some() {
-            let opened_before = self.past.iter().rev().find(|(opened_at, _)| *opened_at <= seen.changed_at);
-            return opened_before.map_or(WindowKind::Idle, |(_, kind)| *kind);
-        }
-        let has_run = |kind: &WindowKind| {
-            self.past.iter().any(|(opened_at, past)| past == kind && *opened_at <= seen.changed_at)
+    /// Takes a checkpoint of output or locked directories, whose changes are attributed by when they were made.
+    fn look_at_unwatched(&self, tracker: &mut Tracker, extent: Extent) -> Result<()> {
+        let attribute_one = |seen: &Seen| {
+            // Every checkpoint looks for names that have gone from output.
+            let is_just_gone = extent == Extent::Output && seen.after.is_none();
+            let window = if is_just_gone { self.window.kind } else { self.window_at(seen.changed_at) };
+            attribute_quiet(window, self.guard.place(seen))
         };
-        [WindowKind::Command, WindowKind::Check].into_iter().find(has_run).unwrap_or(WindowKind::Idle)
+        let attribute = |changes: &[Seen]| changes.iter().map(attribute_one).collect();
+        let marker = tracker.marker().to_vec();
+        tracker
+            .checkpoint(extent, &self.checkpoint(true), self.window.step, attribute, marker)
+            .map(drop)
+            .map_err(explain)
+    }
+
+    /// The window that a file's time of change falls in.
+    fn window_at(&self, changed_at: SystemTime) -> WindowKind {
+        let newest_first =
+            [(self.window.opened_at, self.window.kind)].into_iter().chain(self.past.iter().rev().copied());
+        newest_first
+            .into_iter()
+            .find(|(opened_at, _)| *opened_at <= changed_at)
+            .map_or(WindowKind::Idle, |(_, kind)| kind)
     }
 
     fn checkpoint(&self, is_last: bool) -> Checkpoint<'_> {
-        let Self { guard, window, followed, authored, foreign, .. } = self;
-        Checkpoint { guard, window, is_last, followed, authored, foreign }
+        let Self { guard, window, followed, authored, foreign, inherited, .. } = self;
+        Checkpoint { guard, window, is_last, followed, authored, foreign, inherited }
     }
 
     fn take_tracker(&mut self) -> Result<Tracker> {
@@ -299,4 +328,14 @@ fn authored_credentials(root: &Path, earlier: &[Record]) -> BTreeSet<PathBuf> {
         }
     }
     authored
+}
+
+/// The files that still hold a change of an earlier task.
+fn changed_by_earlier(earlier: &[Record]) -> Result<BTreeSet<PathBuf>, changes::Error> {
+    let mut changed = BTreeSet::new();
+    for record in earlier {
+        let paths: Vec<PathBuf> = record.files().into_iter().map(|file| file.path).collect();
+        changed.extend(record.standing_among(&paths)?.into_iter().cloned());
+    }
+    Ok(changed)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use changes::StepNumber;
@@ -10,13 +10,23 @@ use guard::HeadStamp;
 use serde::{Deserialize, Serialize};
 
 use crate::naming;
+use crate::script::{self, Mentions};
 
 /// One tool call of the subagent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
     Patch(String),
-    /// Any other call, with all the text in its arguments.
-    Command(String),
+    /// Any other call. An empty `workdir` is the project's root.
+    Command {
+        script: String,
+        workdir: String,
+    },
+}
+
+impl Call {
+    pub fn in_root(script: &str) -> Self {
+        Self::Command { script: script.into(), workdir: String::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,8 +47,8 @@ pub struct Window {
     /// The step that its changes belong to. An idle window shares the number of the step before it.
     pub step: StepNumber,
     pub opened_at: SystemTime,
-    /// The text of every command that may be running.
-    commands: String,
+    /// What this step's commands name. One that is left running names nothing while the model thinks.
+    mentions: Mentions,
     patched: BTreeSet<OsString>,
     pub heads: BTreeMap<String, HeadStamp>,
 }
@@ -49,7 +59,7 @@ impl Window {
             kind,
             step,
             opened_at: SystemTime::now(),
-            commands: String::new(),
+            mentions: Mentions::default(),
             patched: BTreeSet::new(),
             heads: BTreeMap::new(),
         }
@@ -60,21 +70,27 @@ impl Window {
         let mut next = Self::new(WindowKind::Patch, self.next_step());
         if self.kind == WindowKind::Command {
             next.kind = WindowKind::Command;
-            next.commands.clone_from(&self.commands);
         }
         for call in calls {
-            let (Call::Patch(text) | Call::Command(text)) = call;
-            // Codex also applies a patch that a command passes to `apply_patch`.
-            let paths = naming::in_patch(text).flat_map(|path| naming::resolve(root, path));
-            next.patched.extend(paths.map(OsString::from));
-            if let Call::Command(command) = call {
-                next.kind = WindowKind::Command;
-                // The shell takes backslashes out of names, as in `my\ notes.md`.
-                next.commands
-                    .extend([&command.replace("\\ ", " ").replace("\\[", "[").replace("\\]", "]"), "\n"]);
+            match call {
+                Call::Patch(patch) => next.add_patched(patch, root, Path::new("")),
+                Call::Command { script, workdir } => {
+                    next.kind = WindowKind::Command;
+                    next.mentions.add(script);
+                    // Codex also applies a patch that a command passes to `apply_patch`.
+                    let before_patch = script.split("*** Begin Patch").next().unwrap_or_default();
+                    let dir: PathBuf =
+                        [workdir.as_str()].into_iter().chain(script::directories(before_patch)).collect();
+                    next.add_patched(script, root, &dir);
+                }
             }
         }
         next
+    }
+
+    fn add_patched(&mut self, patch: &str, root: &Path, dir: &Path) {
+        let paths = naming::in_patch(patch).flat_map(|path| naming::resolve(root, &dir.join(path)));
+        self.patched.extend(paths.map(OsString::from));
     }
 
     pub fn next_step(&self) -> StepNumber {
@@ -90,6 +106,11 @@ impl Window {
     }
 
     pub fn is_in_a_command(&self, root: &Path, path: &Path) -> bool {
-        naming::is_in_command(&self.commands, root, path)
+        naming::is_in_command(&self.mentions.possible_writes, root, path)
+    }
+
+    /// Whether a command redirects to the path or below it, or copies to it.
+    pub fn is_plainly_written(&self, root: &Path, path: &Path) -> bool {
+        naming::is_in_command(&self.mentions.plain_writes, root, path)
     }
 }

@@ -106,8 +106,8 @@ impl Game {
         let patch = files.iter().map(|file| ["*** Update File: ", file, "\n"].concat()).collect();
         let call = match self.random.usize(..3) {
             0 => Call::Patch(patch),
-            1 => Call::Command(format!("edit {files:?}")),
-            _ => Call::Command("make format".into()),
+            1 => Call::in_root(&format!("edit {files:?}")),
+            _ => Call::in_root("make format"),
         };
         match author {
             Author::Check => timeline.begin_check().unwrap(),

@@ -70,7 +70,7 @@ impl Task {
 
     /// The times of the checkpoints before and after it.
     fn step(&mut self, round: usize) -> [Duration; 2] {
-        let (before, closed) = timed(|| self.timeline.begin_calls(&[Call::Command("make".into())]).unwrap());
+        let (before, closed) = timed(|| self.timeline.begin_calls(&[Call::in_root("make")]).unwrap());
         assert!(closed.changed.is_empty());
         fs::write(self.root.join(&self.file), format!("round {round}\n")).unwrap();
         let (after, closed) = timed(|| self.timeline.begin_idle().unwrap());

@@ -59,7 +59,9 @@ fn take_out(runs: &[Run], end: &State, contents: &Contents) -> Result<TakenOut, 
             current = run.before().clone();
             continue;
         }
-        is_overwritten |= !keeps_change(contents, run.before(), run.after(), &current)?;
+        // An edit that was lost and then made again is there in the end.
+        let is_kept_in = |state| keeps_change(contents, run.before(), run.after(), state);
+        is_overwritten |= !is_kept_in(&current)? && !is_kept_in(end)?;
         let merged = merge(contents, run.after(), &current, run.before())?;
         is_clean &= merged.is_some();
         current = merged.unwrap_or_else(|| run.before().clone());

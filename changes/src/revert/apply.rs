@@ -168,7 +168,9 @@ impl Keeper<'_> {
         writer: &PackWriter,
     ) -> Result<Found, Error> {
         let undos = change.undos.iter().filter(|(at, _)| *at == record).flat_map(|(_, undos)| undos);
-        let states = undos.flat_map(|undo| [&undo.from, &undo.to]).chain([&change.from, &change.to]);
+        let states = undos
+            .flat_map(|undo| [&undo.from, &undo.to].into_iter().chain(&undo.rest))
+            .chain([&change.from, &change.to]);
         let mut is_displaced_saved = change.seen.state.hash().is_none();
         for hash in states.filter_map(State::hash) {
             let is_saved =

@@ -60,6 +60,7 @@ pub fn revert(root: &Path, records: &[Record], request: &Revert) -> Result<Rever
         contents: &contents,
         observer: &mut observer,
         interrupted: &interrupted,
+        credentials: &request.credentials,
     };
     let mut plan = Plan::new();
     for (path, choice) in selection {

@@ -1,7 +1,9 @@
 //! Deciding, without writing, what a revert does to each path.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::observe::{Observer, Sight};
 use super::outcome::{Change, Outcome, Planned};
@@ -9,10 +11,11 @@ use super::request::Direction;
 use super::select::{Choice, takes};
 use crate::attribution::Attribution;
 use crate::contents::Contents;
-use crate::edit::{Edit, Run, State, StepNumber};
+use crate::edit::{Edit, Run, State, StepNumber, runs};
 use crate::manifest::{self, History};
-use crate::merge::merge;
+use crate::merge::{keeps_change, merge};
 use crate::scan::scan;
+use crate::tree::bytes_of;
 use crate::undo_log::{Undo, UndoLog};
 use crate::{Error, Record};
 
@@ -24,6 +27,7 @@ pub(super) struct Planner<'a, 'r> {
     pub observer: &'a mut Observer<'r>,
     /// What was at the paths that a killed revert left halfway.
     pub interrupted: &'a HashMap<PathBuf, State>,
+    pub credentials: &'a [PathBuf],
 }
 
 impl Planner<'_, '_> {
@@ -49,7 +53,7 @@ impl Planner<'_, '_> {
         };
         planned.outcome = match direction {
             Direction::Undo { to_step } => self.undo(&mut planned, &histories, to_step)?,
-            Direction::Reapply => self.reapply(path, &histories)?,
+            Direction::Reapply => self.reapply(&mut planned, &histories)?,
         };
         Ok(planned)
     }
@@ -85,6 +89,9 @@ impl Planner<'_, '_> {
         let expected_size =
             newest.last.stamp.filter(|_| newest.after().hash().is_some()).map(|stamp| stamp.stat.size);
         let Some((seen, mut from)) = self.look(path, expected_size)? else { return Ok(Outcome::Conflict) };
+        if self.is_unsaved_credential(path, &seen) {
+            return Ok(if newest.after().is_unread_file() { Outcome::Unsaved } else { Outcome::Conflict });
+        }
         let may_drop =
             self.is_unsaved_and_untouched(path, &self.records[*newest_record], newest.last, &seen, choice);
         if may_drop && from.is_dir() {
@@ -95,21 +102,28 @@ impl Planner<'_, '_> {
         let mut undos: Vec<(usize, Vec<Undo>)> = Vec::new();
         let mut origin = None;
         for (index, (at, run)) in runs.iter().rev().enumerate() {
-            let merged = if index == 0 && may_drop {
-                Some(run.before().clone())
+            let after = self.logs[*at].rest_of(bytes_of(path), run);
+            let taken = if index == 0 && may_drop {
+                Taken::Whole(run.before().clone())
             } else {
-                self.merge(path, run.after(), &current, run.before())?
+                self.take_out(path, (run.before(), after), &current, &from)?
             };
-            let Some(next) = merged else { return Ok(Outcome::Conflict) };
-            if next == current {
-                planned.is_not_found |= run.last.attribution.is_in_diff() && !run.is_of_a_directory();
-                continue;
-            }
+            let (next, rest) = match taken {
+                Taken::Conflict => return Ok(Outcome::Conflict),
+                Taken::Nothing => {
+                    planned.is_not_found |= run.last.attribution.is_in_diff() && !run.is_of_a_directory();
+                    continue;
+                }
+                Taken::Part { next, rest } => (next, Some(rest)),
+                Taken::Whole(next) => (next, None),
+            };
+            planned.is_not_found |= rest.is_some();
             if undos.last().is_none_or(|(record, _)| record != at) {
-                undos.push((*at, self.logs[*at].undos(crate::tree::bytes_of(path)).to_vec()));
+                undos.push((*at, self.logs[*at].undos(bytes_of(path)).to_vec()));
             }
             if let Some((_, list)) = undos.last_mut() {
-                list.push(Undo { positions: run.positions.clone(), from: current, to: next.clone() });
+                let (positions, undone_at) = (run.positions.clone(), SystemTime::now());
+                list.push(Undo { positions, from: current, to: next.clone(), rest, undone_at });
             }
             origin = run.first.origin;
             current = next;
@@ -121,28 +135,49 @@ impl Planner<'_, '_> {
                 Outcome::Settled
             });
         }
-        let is_in_place = is_same_linked_file(&seen, histories);
         Ok(Outcome::Change(Box::new(Change {
-            seen,
-            from,
-            to: current,
-            undos,
             origin,
-            is_in_place,
             may_drop,
+            ..change(seen, from, current, undos, histories)
         })))
     }
 
+    /// Takes one edit out of `current`. `first_seen` is what was there before any was.
+    fn take_out(
+        &self,
+        path: &Path,
+        (before, after): (&State, &State),
+        current: &State,
+        first_seen: &State,
+    ) -> Result<Taken, Error> {
+        let Some(next) = self.merge(path, after, current, before)? else { return Ok(Taken::Conflict) };
+        let is_kept_in = |state| keeps_change(self.contents, before, after, state);
+        let is_text = [before, after, current].iter().all(|state| state.hash().is_some());
+        // An edit that was lost and then made again has gone out with its repetition.
+        if (next != *current && (!is_text || is_kept_in(current)?))
+            || (current != first_seen && is_kept_in(first_seen)?)
+        {
+            return Ok(Taken::Whole(next));
+        }
+        if next == *current {
+            return Ok(Taken::Nothing);
+        }
+        let rest = merge(self.contents, current, after, &next)?.unwrap_or_else(|| after.clone());
+        Ok(Taken::Part { next, rest })
+    }
+
     /// Reverses the path's undos, the latest first.
-    fn reapply(&mut self, path: &Path, histories: &[(usize, &History)]) -> Result<Outcome, Error> {
-        let logs = self.logs;
+    fn reapply(&mut self, planned: &mut Planned, histories: &[(usize, &History)]) -> Result<Outcome, Error> {
+        let (path, logs) = (planned.path, self.logs);
         let undone: Vec<(usize, &[Undo])> = histories
             .iter()
             .map(|(at, history)| (*at, logs[*at].undos(&history.path)))
             .filter(|(_, undos)| !undos.is_empty())
             .collect();
-        let undos: Vec<&Undo> = undone.iter().flat_map(|(_, undos)| undos.iter().rev()).collect();
+        let mut undos: Vec<&Undo> = undone.iter().flat_map(|(_, undos)| undos.iter().rev()).collect();
+        undos.sort_by_key(|undo| Reverse(undo.undone_at));
         if undos.is_empty() {
+            planned.is_not_found = self.is_edit_missing(path, histories)?;
             return Ok(Outcome::Settled);
         }
         let is_saved = |state: &State| {
@@ -153,6 +188,9 @@ impl Planner<'_, '_> {
         }
         let size_now = self.observer.stat(path).ok().flatten().map(|stat| stat.size);
         let Some((seen, from)) = self.look(path, size_now)? else { return Ok(Outcome::Conflict) };
+        if self.is_unsaved_credential(path, &seen) {
+            return Ok(Outcome::Conflict);
+        }
         let mut current = from.clone();
         for undo in undos {
             let Some(next) = self.merge(path, &undo.to, &current, &undo.from)? else {
@@ -164,16 +202,24 @@ impl Planner<'_, '_> {
             return Ok(Outcome::Conflict);
         }
         let undos = undone.iter().map(|(at, _)| (*at, Vec::new())).collect();
-        let is_in_place = is_same_linked_file(&seen, histories);
-        Ok(Outcome::Change(Box::new(Change {
-            seen,
-            from,
-            to: current,
-            undos,
-            origin: None,
-            is_in_place,
-            may_drop: false,
-        })))
+        Ok(Outcome::Change(Box::new(change(seen, from, current, undos, histories))))
+    }
+
+    /// Whether the path is as if its newest edit had never been made.
+    fn is_edit_missing(&mut self, path: &Path, histories: &[(usize, &History)]) -> Result<bool, Error> {
+        let own_runs = histories
+            .iter()
+            .flat_map(|(_, history)| runs(&history.edits, |_, edit| edit.attribution.is_own()));
+        let Some(newest) = own_runs.last().filter(|run| !run.is_of_a_directory()) else { return Ok(false) };
+        let Some((_, now)) = self.look(path, None)? else { return Ok(false) };
+        Ok(self.merge(path, newest.after(), &now, newest.before())? == Some(now))
+    }
+
+    /// A revert saves whatever it displaces, and a credential must not be saved.
+    fn is_unsaved_credential(&self, path: &Path, seen: &Sight) -> bool {
+        let is_unsaved =
+            seen.state.is_unread_file() || seen.state.hash().is_some_and(|hash| !self.contents.holds(hash));
+        is_unsaved && self.credentials.iter().any(|credential| credential == path)
     }
 
     /// What is there, and what counts as being there.
@@ -228,9 +274,29 @@ impl Planner<'_, '_> {
     }
 }
 
-/// Whether the file has other names and is still the one that the job found, so that its edits reached them all.
-fn is_same_linked_file(seen: &Sight, histories: &[(usize, &History)]) -> bool {
+/// What came of taking one run of edits out of a path.
+enum Taken {
+    Conflict,
+    /// The edit is not there.
+    Nothing,
+    /// Some of it is not there. `rest` is the edit's `after` without the part that was.
+    Part {
+        next: State,
+        rest: State,
+    },
+    Whole(State),
+}
+
+fn change(
+    seen: Sight,
+    from: State,
+    to: State,
+    undos: Vec<(usize, Vec<Undo>)>,
+    histories: &[(usize, &History)],
+) -> Change {
+    // If the file has other names and is still the one that the job found, its edits reached them all.
     let mut origins = histories.iter().flat_map(|(_, history)| &history.edits).filter_map(|edit| edit.origin);
-    seen.has_other_names
-        && origins.next().is_some_and(|origin| seen.stat.is_some_and(|stat| stat.inode == origin.inode))
+    let is_in_place = seen.has_other_names
+        && origins.next().is_some_and(|origin| seen.stat.is_some_and(|stat| stat.inode == origin.inode));
+    Change { seen, from, to, undos, origin: None, is_in_place, may_drop: false }
 }

@@ -33,6 +33,8 @@ pub struct Revert {
     pub paths: Vec<Naming>,
     pub direction: Direction,
     pub dry_run: bool,
+    /// Files whose present content must not be saved, and so cannot be replaced.
+    pub credentials: Vec<PathBuf>,
 }
 
 /// How much of a job is undone.

@@ -1,6 +1,6 @@
 //! The tree as the last checkpoint left it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use nix::sys::stat::fstat;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::rules::Coverage;
 use crate::edit::{Origin, Stamp, State};
 use crate::error::Context;
 use crate::index::{self, Content, Index, Item};
@@ -79,16 +80,6 @@ impl Known {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Coverage {
-    /// Looked at by every checkpoint.
-    Watched,
-    /// Looked at in the end, and meanwhile only where a path is followed.
-    Quiet,
-    /// A closed directory, of which only the followed paths are known.
-    Partial,
-}
-
 #[derive(Debug)]
 pub(super) struct Dir {
     /// Sorted by name.
@@ -105,6 +96,11 @@ impl Dir {
 
     fn position(&self, name: &[u8]) -> Result<usize, usize> {
         self.entries.binary_search_by(|entry| (*entry.name).cmp(name))
+    }
+
+    /// Whether no name has come or gone since it was last listed. This looks at none of its files.
+    pub fn has_same_names(&self, root: &Root, path: &Path) -> bool {
+        self.listed.is_some_and(|listed| lstat(&root.fd, path) == Ok(listed))
     }
 
     /// The quick test that nearly every directory passes at nearly every checkpoint.
@@ -178,6 +174,21 @@ impl KnownTree {
         let dirs = self.dirs_from(dir);
         let entries = dirs.iter().flat_map(|dir| self.0[dir].entries.iter().map(move |entry| (dir, entry)));
         entries.map(|(dir, entry)| (path_of(dir).join(path_of(&entry.name)), entry.clone())).collect()
+    }
+
+    /// Those of the sizes and mtimes that belong to an unsaved output file which is no longer in its place.
+    pub fn gone_unsaved(&self, root: &Root, wanted: &HashSet<(u64, i64)>) -> HashSet<(u64, i64)> {
+        let mut gone = HashSet::new();
+        for (dir, known) in self.0.iter().filter(|(_, dir)| dir.coverage == Coverage::Output) {
+            for file in known.entries.iter().filter(|entry| entry.state().is_unread_file()) {
+                let key = (file.stat.size, file.stat.mtime);
+                if wanted.contains(&key) && lstat(&root.fd, &path_of(dir).join(path_of(&file.name))).is_err()
+                {
+                    gone.insert(key);
+                }
+            }
+        }
+        gone
     }
 
     /// Forgets `dir` and the directories below it.

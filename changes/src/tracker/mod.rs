@@ -15,10 +15,10 @@ use std::time::SystemTime;
 
 use self::known::{Known, KnownTree};
 use self::log::{Frame, Log, Logged};
-pub use self::rules::{Attributed, Extent, Rules, Seen, Shape, Sharing};
+pub use self::rules::{Attributed, Coverage, Extent, Rules, Seen, Shape, Sharing};
 use self::steps::Steps;
 pub(crate) use self::steps::histories_so_far;
-use self::walk::{Finding, Walk, coverage_of};
+use self::walk::{Finding, Walk};
 use crate::attribution::Attribution;
 use crate::contents::Contents;
 use crate::edit::{Edit, State, StepNumber};
@@ -27,7 +27,7 @@ use crate::pack::PackWriter;
 use crate::root::{OpenedDirs, Root};
 use crate::stat::Stat;
 use crate::tree::{bytes_of, path_of};
-use crate::{Baseline, Error, Record};
+use crate::{Baseline, Error, Kind, Record, scan};
 
 /// Once others' versions of one file have taken this much, as those of a busy database do, no more are saved.
 const MAX_BYTES_FOR_OTHERS: u64 = 64 << 20;
@@ -49,7 +49,7 @@ pub struct Tracker {
 impl Tracker {
     /// Takes up a job at its start or, if checkpoints have been logged, at the latest one.
     pub fn open(baseline: Baseline, rules: &dyn Rules) -> Result<Self, Error> {
-        let coverage_of = |dir: &Path| coverage_of(rules, dir);
+        let coverage_of = |dir: &Path| rules.coverage(dir);
         let mut tree = KnownTree::at_start(&baseline, &coverage_of)?;
         let (log, frames) = Log::open(&baseline)?;
         let mut steps = Steps::default();
@@ -165,7 +165,36 @@ impl Tracker {
             let (before, after) = states_of(finding);
             !before.is_known_to_equal(&after)
         });
+        if extent == Extent::Watched {
+            self.mark_moves_from_unsaved(&mut findings, &root);
+        }
         Ok(findings)
+    }
+
+    /// A move between mounts is a copy, so the inode says nothing.
+    fn mark_moves_from_unsaved(&self, findings: &mut [Finding], root: &Root) {
+        let key_of = |finding: &Finding| {
+            let stat = finding.now.as_ref().filter(|_| finding.was.is_none())?.stat;
+            (stat.kind == Kind::File && stat.size > 0 && stat.mtime < stat.ctime)
+                .then_some((stat.size, stat.mtime))
+        };
+        let new_files: HashSet<(u64, i64)> = findings.iter().filter_map(key_of).collect();
+        if !new_files.is_empty() {
+            let gone = self.tree.gone_unsaved(root, &new_files);
+            for finding in findings {
+                finding.is_moved_from_unsaved = key_of(finding).is_some_and(|key| gone.contains(&key));
+            }
+        }
+    }
+
+    fn oldest_write_in(&self, dir: &Path) -> Option<SystemTime> {
+        scan(&self.baseline.root.join(dir), usize::MAX, &|_, _| true).ok()?.oldest_write()
+    }
+
+    /// Each path that has been edited, and whether every edit of it was the subagent's own.
+    pub fn edited(&self) -> impl Iterator<Item = (&Path, bool)> {
+        let edited = self.steps.edits.iter();
+        edited.map(|(path, edits)| (path.as_path(), edits.iter().all(|edit| edit.attribution.is_own())))
     }
 
     fn describe<'a>(&self, finding: &'a Finding) -> Seen<'a> {
@@ -176,7 +205,11 @@ impl Tracker {
             before: finding.was.as_ref().map(|was| was.stat.kind),
             after: now.map(|now| now.stat.kind),
             inode: now.map(|now| now.stat.inode),
-            written_at: now.map(|now| now.stat.written_at()),
+            written_at: match finding.is_oversized {
+                true => self.oldest_write_in(&finding.path),
+                false => now.map(|now| now.stat.written_at()),
+            },
+            is_moved_from_unsaved: finding.is_moved_from_unsaved,
             changed_at: finding.changed_at,
             is_unsaved: now.is_some_and(|now| now.state().is_unread_file()),
             is_oversized: finding.is_oversized,
@@ -220,6 +253,7 @@ impl Tracker {
         let tree = self.tree;
         rayon::spawn(move || drop(tree));
 
+        histories.iter_mut().for_each(seal::claim_output_made_source);
         seal::reconsider_shared(&mut histories, &contents, reconsider)?;
         let manifest = Manifest {
             histories,

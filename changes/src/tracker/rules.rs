@@ -7,8 +7,7 @@ use crate::{Attribution, Kind};
 
 /// The caller's policy for one checkpoint.
 pub trait Rules: Sync {
-    /// Whether a directory's files are looked at only by [`Extent::Quiet`], and not at every checkpoint.
-    fn is_quiet(&self, dir: &Path) -> bool;
+    fn coverage(&self, dir: &Path) -> Coverage;
     /// Whether a directory that has appeared is scanned. `names` are those in it, sorted.
     fn enters(&self, dir: &Path, names: &[&[u8]]) -> bool;
     /// Whether an entry that has appeared counts as absent.
@@ -17,12 +16,38 @@ pub trait Rules: Sync {
     fn max_saved_bytes(&self, path: &Path) -> Option<u64>;
 }
 
+/// How closely a directory is followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    Watched,
+    /// Its files are looked at when a name in it has come or gone, and in the end.
+    Output,
+    /// Looked at in the end, and meanwhile only where a path is followed.
+    Quiet,
+    /// A closed directory, of which only the followed paths are known.
+    Partial,
+}
+
 /// Which directories a checkpoint looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
-    /// Those that are not quiet, and the paths that are followed.
+    /// The watched ones, and the paths that are followed.
     Watched,
-    Quiet,
+    /// Output directories whose names have changed.
+    Output,
+    /// Output and quiet directories, file by file.
+    Rest,
+}
+
+impl Extent {
+    pub(super) fn lists(self, coverage: Coverage) -> bool {
+        matches!(
+            (self, coverage),
+            (Self::Watched, Coverage::Watched)
+                | (Self::Output | Self::Rest, Coverage::Output)
+                | (Self::Rest, Coverage::Quiet)
+        )
+    }
 }
 
 /// A change that a checkpoint found, for the caller to attribute.
@@ -33,7 +58,7 @@ pub struct Seen<'a> {
     pub after: Option<Kind>,
     /// The inode that is there now.
     pub inode: Option<u64>,
-    /// Its mtime, which a rename leaves as it was.
+    /// Its mtime, which a rename leaves as it was. For an oversized directory, the oldest in it.
     pub written_at: Option<SystemTime>,
     /// Its ctime; for a deletion, that of the directory which lost an entry.
     pub changed_at: SystemTime,
@@ -41,6 +66,8 @@ pub struct Seen<'a> {
     pub is_unsaved: bool,
     /// A new directory with too many entries to record.
     pub is_oversized: bool,
+    /// A new file with the size and mtime of an unsaved one that has gone.
+    pub is_moved_from_unsaved: bool,
     pub existed_at_start: bool,
     /// An earlier edit of this path was the subagent's own.
     pub was_own: bool,
@@ -60,7 +87,9 @@ pub struct Attributed {
 /// What a file's edit looks like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// A database, its side files, or any other content that has no lines.
+    /// A database that is still there, its side files, or a file that changes too often to be saved.
+    Database,
+    /// Any other content that has no lines.
     Binary,
     /// Text to which lines were only added at the end.
     Appended,

@@ -17,6 +17,21 @@ use crate::pack::PackWriter;
 use crate::tree::path_of;
 use crate::{Error, Record, database, diff, stored, text};
 
+/// A patch makes an output file source. What commands did to it before then is part of the work too.
+pub(super) fn claim_output_made_source(history: &mut History) {
+    let edits = &mut history.edits;
+    let Some(first_own) = edits.iter().position(|edit| edit.attribution.is_own()) else { return };
+    let is_claimed = |edit: &Edit| matches!(edit.attribution, Attribution::Output | Attribution::Unreported);
+    let start = edits[..first_own].iter().rposition(|edit| !is_claimed(edit)).map_or(0, |other| other + 1);
+    if edits[start].attribution == Attribution::Output && edits[start].before.is_restorable() {
+        // The states in between may never have been read, so they become one edit.
+        let after = edits[first_own].before.clone();
+        edits.drain(start + 1..first_own);
+        edits[start].after = after;
+        edits[start].attribution = Attribution::Named;
+    }
+}
+
 /// Lets the caller reconsider each edit of a file that others or the check wrote too. A database counts with its side files.
 pub(super) fn reconsider_shared(
     histories: &mut [History],
@@ -44,15 +59,20 @@ pub(super) fn reconsider_shared(
 }
 
 fn shape_of(path: &Path, edit: &Edit, contents: &Contents) -> Result<Shape, Error> {
+    let starts_as_database =
+        |hash| Ok::<_, Error>(contents.head(hash, database::MAGIC.len() as u64)? == database::MAGIC);
+    let is_side_file = database::main_file(path) != path;
+    if is_side_file
+        || (edit.before.is_unread_file() && edit.after.is_unread_file())
+        || edit.after.hash().map_or(Ok(false), starts_as_database)?
+    {
+        return Ok(Shape::Database);
+    }
     let mut texts = Vec::new();
     for state in [&edit.before, &edit.after] {
         let State::File { hash, .. } = state else { continue };
         match hash.map(|hash| contents.load(hash)).transpose()?.flatten() {
-            Some(bytes)
-                if !text::is_binary(&bytes) && (!bytes.is_empty() || database::main_file(path) == path) =>
-            {
-                texts.push(bytes)
-            }
+            Some(bytes) if !text::is_binary(&bytes) => texts.push(bytes),
             _ => return Ok(Shape::Binary),
         }
     }

@@ -10,8 +10,8 @@ use nix::errno::Errno;
 use nix::sys::stat::fstat;
 use rayon::prelude::*;
 
-use super::known::{Coverage, Dir, Known, KnownTree};
-use super::rules::{Extent, Rules};
+use super::known::{Dir, Known, KnownTree};
+use super::rules::{Coverage, Extent, Rules};
 use crate::root::{OpenedDirs, Root, is_gone, lstat, names_in};
 use crate::scan::{STAT_BATCH, scan};
 use crate::stat::Stat;
@@ -21,6 +21,9 @@ use crate::{Error, Kind};
 /// A new directory that holds more than this is recorded as one entry.
 const MAX_NEW_ENTRIES: usize = 100_000;
 
+/// Further output directories are looked at in the end only.
+const MAX_POLLED_OUTPUT_DIRS: usize = 1000;
+
 /// An entry that may have changed. Its content has not been looked at.
 pub(super) struct Finding {
     pub path: PathBuf,
@@ -28,6 +31,7 @@ pub(super) struct Finding {
     pub now: Option<Known>,
     pub changed_at: SystemTime,
     pub is_oversized: bool,
+    pub is_moved_from_unsaved: bool,
     /// It is seen for the first time because its path is newly followed, and is no change.
     pub is_discovery: bool,
 }
@@ -62,10 +66,6 @@ struct Listing {
     only: Option<Vec<Vec<u8>>>,
 }
 
-pub(super) fn coverage_of(rules: &dyn Rules, dir: &Path) -> Coverage {
-    if rules.is_quiet(dir) { Coverage::Quiet } else { Coverage::Watched }
-}
-
 impl Walk<'_, '_> {
     /// The findings, sorted by path.
     pub fn run(&mut self) -> Vec<Finding> {
@@ -80,25 +80,20 @@ impl Walk<'_, '_> {
         progress.findings
     }
 
-    /// The coverage of the directories that this walk lists whole.
-    fn wanted(&self) -> Coverage {
-        match self.extent {
-            Extent::Watched => Coverage::Watched,
-            Extent::Quiet => Coverage::Quiet,
-        }
-    }
-
     /// The directories that fail the quick test, which runs on all cores.
     fn changed_dirs(&mut self) -> BTreeSet<Vec<u8>> {
-        let wanted = self.wanted();
-        let dirs: Vec<_> = self.tree.0.iter_mut().filter(|(_, dir)| dir.coverage == wanted).collect();
-        let root = self.root;
+        let (root, extent) = (self.root, self.extent);
+        let most = if extent == Extent::Output { MAX_POLLED_OUTPUT_DIRS } else { usize::MAX };
+        let dirs: Vec<_> =
+            self.tree.0.iter_mut().filter(|(_, dir)| extent.lists(dir.coverage)).take(most).collect();
         let changed = dirs.into_par_iter().filter_map(|(path, dir)| {
-            (dir.is_unchanged(root, path_of(path)) != Ok(true)).then(|| path.clone())
+            let is_unchanged = (extent == Extent::Output && dir.has_same_names(root, path_of(path)))
+                || dir.is_unchanged(root, path_of(path)) == Ok(true);
+            (!is_unchanged).then(|| path.clone())
         });
         let changed: BTreeSet<Vec<u8>> = changed.collect::<Vec<_>>().into_iter().collect();
         let tree = &self.tree;
-        self.unseen.retain(|dir| tree.0.get(bytes_of(dir)).is_some_and(|dir| dir.coverage != wanted));
+        self.unseen.retain(|dir| tree.0.get(bytes_of(dir)).is_some_and(|dir| !extent.lists(dir.coverage)));
         changed
     }
 
@@ -157,7 +152,7 @@ impl Walk<'_, '_> {
     fn list(&self, dir: &Path, coverage: Coverage) -> nix::Result<Listing> {
         let mut handle = nix::dir::Dir::from_fd(self.root.descend(dir)?)?;
         let changed_at = Stat::from(fstat(handle.as_fd())?).changed_at();
-        let only: Option<Vec<Vec<u8>>> = (coverage != self.wanted()).then(|| {
+        let only: Option<Vec<Vec<u8>>> = (!self.extent.lists(coverage)).then(|| {
             let children = self.followed.iter().filter(|path| path.parent() == Some(dir));
             children.filter_map(|path| Some(path.file_name()?.as_bytes().to_vec())).collect()
         });
@@ -246,6 +241,7 @@ impl Walk<'_, '_> {
             now: Some(now.clone()),
             changed_at,
             is_oversized,
+            is_moved_from_unsaved: false,
             is_discovery,
         });
         Some(now)
@@ -269,7 +265,7 @@ impl Walk<'_, '_> {
         if !is_counted && self.is_oversized(dir) {
             return (Kind::ClosedDir, true);
         }
-        self.tree.0.insert(key.clone(), Dir::new(coverage_of(self.rules, dir)));
+        self.tree.0.insert(key.clone(), Dir::new(self.rules.coverage(dir)));
         progress.queue.insert(key.clone());
         progress.new_dirs.insert(key);
         (Kind::Dir, false)
@@ -286,6 +282,14 @@ impl Walk<'_, '_> {
 
 impl Finding {
     fn deletion(path: PathBuf, was: Known, changed_at: SystemTime) -> Self {
-        Self { path, was: Some(was), now: None, changed_at, is_oversized: false, is_discovery: false }
+        Self {
+            path,
+            was: Some(was),
+            now: None,
+            changed_at,
+            is_oversized: false,
+            is_moved_from_unsaved: false,
+            is_discovery: false,
+        }
     }
 }

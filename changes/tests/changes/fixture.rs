@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use changes::{
-    Attribution, Baseline, Direction, Entry, Extent, Naming, Record, Reversion, Revert, Reverted, Rules,
-    Seen, StepNumber, Tracker, Tree,
+    Attribution, Baseline, Coverage, Direction, Entry, Extent, Naming, Record, Reversion, Revert, Reverted,
+    Rules, Seen, StepNumber, Tracker, Tree,
 };
 use tempfile::TempDir;
 
@@ -19,8 +19,8 @@ use tempfile::TempDir;
 struct ByName;
 
 impl Rules for ByName {
-    fn is_quiet(&self, _: &Path) -> bool {
-        false
+    fn coverage(&self, _: &Path) -> Coverage {
+        Coverage::Watched
     }
 
     fn enters(&self, _: &Path, names: &[&[u8]]) -> bool {
