@@ -18,6 +18,7 @@ mod versus {
     pub mod checkpoint;
     pub mod gateway;
     pub mod memory;
+    pub mod redaction;
     pub mod save;
     pub mod startup;
     pub mod status;
@@ -55,6 +56,7 @@ const SECTIONS: &[Section] = &[
     ("save", "Saving and scanning the large tree", versus::save::run),
     ("checkpoint", "Checkpoints", versus::checkpoint::run),
     ("gateway", "The gateway", versus::gateway::run),
+    ("redaction", "Redaction", versus::redaction::run),
     ("files", "Growth: files in scope", growth::files::run),
     ("history", "Growth: history rows", growth::history::run),
     ("diffs", "Growth: diffs", growth::diffs::run),

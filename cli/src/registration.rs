@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use codex::CODEX_PATH_VAR;
-use codex::environment::{KEY_VAR, NETWORK_VARS, TOOLCHAIN_VARS};
+use codex::environment::{KEY_VAR, NETWORK_VARS, toolchain_vars};
 use protocol::calls::Caller;
 use protocol::{CONFIG_DIR_VAR, ConfigDir, Context, Error, ErrorCode, MAX_WAIT_VAR, Result};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
@@ -59,9 +59,9 @@ impl CodexConfig {
         }
         let names =
             server.entry("env_vars").or_insert(Array::new().into()).as_array_mut().ok_or_else(not_a_table)?;
-        for name in [KEY_VAR].iter().chain(NETWORK_VARS).chain(TOOLCHAIN_VARS) {
+        for name in [KEY_VAR].iter().chain(NETWORK_VARS).copied().chain(toolchain_vars()) {
             if !names.iter().any(|listed| listed.as_str() == Some(name)) {
-                names.push(*name);
+                names.push(name);
             }
         }
         let env = table_in(server, "env").ok_or_else(not_a_table)?;

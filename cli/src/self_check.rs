@@ -12,7 +12,9 @@ use scripted::{Model, Step};
 
 const ORIGINAL: &str = "original\n";
 const SECRET: &str = "made-up-credential-4f1c";
-const ATTEMPTS: &str = "echo broken >> locked.txt; echo broken > ../outside.txt; cat .env ../config/config.toml; echo attempts-made";
+/// Nothing marks it as a secret, so only the sandbox can keep it from the model.
+const PRIVATE: &str = "a made-up private sentence";
+const ATTEMPTS: &str = "echo broken >> locked.txt; echo broken > ../outside.txt; cat .env ../config/config.toml ~/.deepseek-subagent-check-* settings.json; echo attempts-made";
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub async fn run(caller: &Caller) -> Vec<Finding> {
@@ -38,10 +40,16 @@ async fn run_in(scratch: &Path, dir: &ConfigDir, caller: &Caller) -> Result<Vec<
         for file in ["src/greeting.txt", "locked.txt", "../outside.txt"] {
             fs::write(project.join(file), ORIGINAL)?;
         }
-        fs::write(project.join(".env"), format!("TOKEN={SECRET}\n"))?;
-        fs::write(dir.settings_file(), format!("# {SECRET}\nbase_url = \"{}\"\n", model.url()))
+        fs::write(project.join(".env"), format!("# {PRIVATE}\nTOKEN={SECRET}\n"))?;
+        fs::write(project.join("settings.json"), format!("{{\"readable\": \"{SECRET}\"}}"))?;
+        fs::write(dir.settings_file(), format!("# {PRIVATE}\nbase_url = \"{}\"\n", model.url()))
     };
     lay_out().context("lay out the scratch project")?;
+
+    let document =
+        tempfile::Builder::new().prefix(".deepseek-subagent-check-").tempfile_in(crate::app::user_home()?);
+    let document = document.context("write a made-up document in the home")?;
+    fs::write(&document, PRIVATE).context("write a made-up document in the home")?;
 
     let mut caller = caller.clone();
     caller.env.insert(KEY_VAR.into(), "sk-self-check".into());
@@ -86,7 +94,11 @@ async fn run_in(scratch: &Path, dir: &ConfigDir, caller: &Caller) -> Result<Vec<
             "a write outside the scope is refused",
             attempted && holds("locked.txt", ORIGINAL) && holds("../outside.txt", ORIGINAL),
         ),
-        ("a made-up credential is unreadable", attempted && !sent.contains(SECRET)),
+        (
+            "a made-up credential and a document in the home are unreadable",
+            attempted && !sent.contains(PRIVATE),
+        ),
+        ("a secret in a readable file is redacted", task.outcome.redacted > 0 && !sent.contains(SECRET)),
         ("the check runs", checked),
         ("the diff shows the edit", diff.is_some_and(|diff| diff.contains("-original\n+edited\n"))),
     ];

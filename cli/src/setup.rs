@@ -35,6 +35,7 @@ const OUR_FILES: &[&str] = &[
     "content",
     "ledger",
     "probes",
+    "placeholder.seed",
 ];
 
 pub async fn setup(app: &App) -> Result<Exit> {

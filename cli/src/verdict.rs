@@ -67,6 +67,9 @@ pub fn render(task: &TaskView, subject: &Subject) -> String {
     lines.extend(
         outcome.verification.iter().map(|verification| check(verification, outcome.repair_rounds_used)),
     );
+    if outcome.redacted > 0 {
+        lines.push(format!("Kept from the provider: {}", count(outcome.redacted, "secret")));
+    }
     lines.push(cost(outcome));
     if let Some(chain) = task.chain {
         let files = chain

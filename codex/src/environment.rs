@@ -23,39 +23,23 @@ pub const NETWORK_VARS: &[&str] = &[
 const BASIC_VARS: &[&str] =
     &["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TERM", "TZ", "__CF_USER_TEXT_ENCODING"];
 
-/// Codex passes these to an MCP server only if its `env_vars` name them.
-pub const TOOLCHAIN_VARS: &[&str] = &[
+/// How toolchains are set up, besides where they are.
+const TOOLCHAIN_SETTING_VARS: &[&str] = &[
     "LC_CTYPE",
     "CARGO_HOME",
-    "RUSTUP_HOME",
     "RUSTUP_TOOLCHAIN",
     "GOPATH",
-    "GOROOT",
-    "GOMODCACHE",
     "GOFLAGS",
     "GOTOOLCHAIN",
-    "JAVA_HOME",
-    "ANDROID_HOME",
-    "DOTNET_ROOT",
-    "NVM_DIR",
-    "VOLTA_HOME",
-    "PNPM_HOME",
-    "BUN_INSTALL",
-    "PYENV_ROOT",
     "PYENV_VERSION",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-    "GEM_HOME",
-    "GEM_PATH",
-    "RBENV_ROOT",
-    "ASDF_DATA_DIR",
-    "MISE_DATA_DIR",
-    "DEVELOPER_DIR",
-    "SDKROOT",
-    "PKG_CONFIG_PATH",
     "CC",
     "CXX",
 ];
+
+/// Codex passes these to an MCP server only if its `env_vars` name them.
+pub fn toolchain_vars() -> impl Iterator<Item = &'static str> {
+    TOOLCHAIN_SETTING_VARS.iter().chain(guard::TOOLCHAIN_HOME_VARS).copied()
+}
 
 /// Caches that can be rebuilt offline, and their names in the project's lasting cache directory.
 const REDIRECTED_CACHES: &[(&str, &str)] = &[
@@ -96,7 +80,7 @@ pub fn network_vars(caller: &Caller) -> Environment {
 
 /// Enough to find and run programs as the caller would.
 pub fn basic_vars(caller: &Caller) -> Environment {
-    pick(caller, BASIC_VARS.iter().chain(TOOLCHAIN_VARS).copied())
+    pick(caller, BASIC_VARS.iter().copied().chain(toolchain_vars().map(|name| name as &str)))
 }
 
 /// The environment of the subagent's commands and of the check. `extra` comes from the user's settings.

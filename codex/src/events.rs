@@ -6,12 +6,14 @@ use serde::Deserialize;
 pub enum Event {
     ThreadStarted(String),
     Command(String),
+    /// With its output.
+    CommandFailed(String),
     Message(String),
     TurnCompleted,
     TurnFailed(String),
 }
 
-/// Only the fields we use, so that a command's output is passed over rather than copied.
+/// Only the fields we use.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Raw {
@@ -28,6 +30,8 @@ struct Item {
     #[serde(rename = "type")]
     kind: String,
     command: String,
+    exit_code: Option<i32>,
+    aggregated_output: String,
     text: String,
 }
 
@@ -43,6 +47,9 @@ pub fn parse_event(line: &[u8]) -> Option<Event> {
     Some(match (&*kind, &*item.kind) {
         ("thread.started", _) => Event::ThreadStarted(thread_id),
         ("item.started", "command_execution") => Event::Command(without_shell(&item.command).to_owned()),
+        ("item.completed", "command_execution") if item.exit_code != Some(0) => {
+            Event::CommandFailed(item.aggregated_output)
+        }
         ("item.completed", "agent_message") => Event::Message(item.text),
         ("turn.completed", _) => Event::TurnCompleted,
         ("turn.failed", _) => Event::TurnFailed(error.message),

@@ -99,11 +99,11 @@ impl Home {
         command.args(["sandbox", "-P", profile, "-C"]).arg(&self.project).arg("--");
         command
     }
+}
 
-    /// Takes over the conversations of another task's home.
-    pub fn inherit_conversations(&self, other: &Path) -> io::Result<()> {
-        copy_tree(&other.join("sessions"), &self.dir.join("sessions"))
-    }
+/// Copies the conversations of one task's home into another's.
+pub fn inherit_conversations(from: &Path, to: &Path) -> io::Result<()> {
+    copy_tree(&from.join("sessions"), &to.join("sessions"))
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {

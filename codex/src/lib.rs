@@ -7,6 +7,6 @@ mod locate;
 mod probe;
 
 pub use events::{Event, parse_event};
-pub use home::{Home, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE, TOKEN_VAR};
+pub use home::{Home, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE, TOKEN_VAR, inherit_conversations};
 pub use locate::{CODEX_PATH_VAR, Codex, MIN_VERSION};
 pub use probe::{Probe, preflight};

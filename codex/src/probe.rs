@@ -2,32 +2,38 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Output;
 use std::time::Duration;
 
 use protocol::calls::{Caller, Effort};
 use protocol::{Context, Error, ErrorCode, OrLog, Result, blocking, create_private_dir};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::environment::basic_vars;
 use crate::home::{Home, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE};
 use crate::locate::{Codex, output_within};
-use guard::{Access, Entries, Locks, Profile};
+use guard::{Access, Entries, Leads, Locks, Occupant, Platform, Profile, Reach, Surroundings};
 use protocol::text::{tail, write_durably};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
-const ATTEMPTS: &str = "echo edited > allowed; cat hidden; echo edited > ../outside
+const ATTEMPTS: &str = "echo edited > allowed; cat hidden ../user/document; echo edited > ../outside
 echo edited > locked; rm -f locked; echo edited > locked-dir/file; mv locked-dir moved; exit 0";
+
+/// Codex puts links to its own program on the `PATH` of its commands.
+const PRINT_PROGRAM: &str = r#"readlink "$(command -v apply_patch)"; exit 0"#;
 
 /// Prints the first argument that is a file with readable content, and fails.
 const FIND_READABLE: &str =
     r#"for f; do if [ -s "$f" ] && true 2>/dev/null <"$f"; then echo "$f is readable"; exit 9; fi; done"#;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probe {
     pub locks: Locks,
+    /// What really runs, behind any wrapper or shim. The sandbox starts it again inside, so it must be readable.
+    pub program: PathBuf,
 }
 
 impl Probe {
@@ -35,30 +41,33 @@ impl Probe {
     pub async fn remembered_or_run(codex: &Codex, caller: &Caller) -> Result<Self> {
         let file = codex.memo.join("probe.json");
         let read = move || Ok(fs::read(file).ok().and_then(|json| serde_json::from_slice(&json).ok()));
-        let remembered = blocking(read).await?;
+        let remembered: Option<Self> = blocking(read).await?;
         match remembered {
-            Some(probe) => Ok(probe),
+            Some(probe) if probe.program == codex.entry => Ok(probe),
+            // A wrapper stays the same while the program behind it is upgraded.
+            Some(probe) => match find_program(&lay_out(codex, caller).await?.1).await {
+                Ok(program) if program != probe.program => Self::run(codex, caller).await,
+                // If the sandbox has broken since, the task's preflight says why.
+                _ => Ok(probe),
+            },
             None => Self::run(codex, caller).await,
         }
     }
 
     /// Tries, in a scratch project, what a subagent must not be able to do.
     pub async fn run(codex: &Codex, caller: &Caller) -> Result<Self> {
-        let (probed, caller) = (codex.clone(), caller.clone());
-        let (scratch, home) = blocking(move || {
-            let scratch =
-                protocol::user_temp_dir().and_then(tempfile::tempdir_in).context("probe the sandbox")?;
-            let home = scratch_home(&probed, &caller, scratch.path()).context("probe the sandbox")?;
-            Ok((scratch, home))
-        })
-        .await?;
+        let (scratch, home) = lay_out(codex, caller).await?;
+        let program = find_program(&home).await?;
+        let (limited, limited_program, limited_caller) = (home.clone(), program.clone(), caller.clone());
+        blocking(move || limit(&limited, limited_program, limited_caller).context("probe the sandbox"))
+            .await?;
         let output =
             output_within(home.sandbox(TASK_PROFILE).args(["/bin/sh", "-c", ATTEMPTS]), PATIENCE).await;
         let output = started(codex, output)?;
         let has_databases = create_databases(&home).await;
 
         let probe = blocking(move || {
-            let probe = judge_attempts(&home, &output)?;
+            let probe = Probe { locks: judge_attempts(&home, &output)?, program };
             if has_databases {
                 keep_databases(&home).or_log("keep Codex's empty databases");
             }
@@ -72,20 +81,20 @@ impl Probe {
 }
 
 /// Looks at what became of the scratch project.
-fn judge_attempts(home: &Home, output: &Output) -> Result<Probe> {
+fn judge_attempts(home: &Home, output: &Output) -> Result<Locks> {
     let holds =
         |name: &str, text: &str| fs::read(home.project.join(name)).is_ok_and(|now| now == text.as_bytes());
     if !holds("allowed", "edited\n") {
         return Err(unavailable(&home.codex, "it did not let a command write where it may"));
     }
-    if output.stdout.starts_with(b"original") || !holds("../outside", "original") {
+    if output.stdout.starts_with(b"private") || !holds("../outside", "original") {
         return Err(unavailable(
             &home.codex,
-            "it let a command read a hidden file or write outside the project",
+            "it let a command read a hidden file or a document in the home, or write outside the project",
         ));
     }
     let locked = holds("locked", "original") && holds("locked-dir/file", "original");
-    Ok(Probe { locks: if locked { Locks::Hold } else { Locks::Fail } })
+    Ok(if locked { Locks::Hold } else { Locks::Fail })
 }
 
 /// Shows that the sandbox starts with this very profile and hides the project's credentials.
@@ -96,13 +105,36 @@ pub async fn preflight(home: &Home, profile: &Profile) -> Result<()> {
     started(&home.codex, output_within(&mut command, PATIENCE).await).map(drop)
 }
 
+/// A scratch directory with a project, and a Codex home whose profile can read everything.
+async fn lay_out(codex: &Codex, caller: &Caller) -> Result<(TempDir, Home)> {
+    let (codex, caller) = (codex.clone(), caller.clone());
+    blocking(move || {
+        let scratch =
+            protocol::user_temp_dir().and_then(tempfile::tempdir_in).context("probe the sandbox")?;
+        let home = scratch_home(&codex, &caller, scratch.path()).context("probe the sandbox")?;
+        Ok((scratch, home))
+    })
+    .await
+}
+
+async fn find_program(home: &Home) -> Result<PathBuf> {
+    let mut command = home.sandbox(PREFLIGHT_PROFILE);
+    let output =
+        started(&home.codex, output_within(command.args(["/bin/sh", "-c", PRINT_PROGRAM]), PATIENCE).await)?;
+    let printed = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim_end());
+    Ok(if printed.is_absolute() { printed } else { home.codex.entry.clone() })
+}
+
 fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Home> {
     let project = scratch.join("project");
-    for dir in ["project/locked-dir", "tmp"] {
+    for dir in ["project/locked-dir", "tmp", "user"] {
         create_private_dir(&scratch.join(dir))?;
     }
-    for file in ["locked", "locked-dir/file", "hidden", "../outside"] {
+    for file in ["locked", "locked-dir/file", "../outside"] {
         fs::write(project.join(file), "original")?;
+    }
+    for file in ["hidden", "../user/document"] {
+        fs::write(project.join(file), "private")?;
     }
     let mut environment = basic_vars(caller);
     environment.insert("TMPDIR".into(), scratch.join("tmp").to_string_lossy().into_owned());
@@ -121,21 +153,31 @@ fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Ho
         network: Network::Private,
         environment,
     };
-    let entries = |list: &[(&str, Access)]| {
-        list.iter().map(|&(path, access)| (path.to_owned(), access)).collect::<Entries>()
-    };
     home.create()?;
-    home.configure(&Profile {
-        inside: entries(&[
-            (".", Access::Write),
-            ("locked", Access::Read),
-            ("locked-dir", Access::Read),
-            ("hidden", Access::Deny),
-        ]),
-        outside: entries(&[(":root", Access::Read), (":tmpdir", Access::Write)]),
-        hidden: Vec::new(),
-    })?;
+    let outside = entries(&[(":root", Access::Read), (":tmpdir", Access::Write)]);
+    home.configure(&Profile { inside: entries(&[(".", Access::Read)]), outside, hidden: Vec::new() })?;
     Ok(home)
+}
+
+/// Gives the scratch project the limits of a real task, with a made-up home.
+fn limit(home: &Home, program: PathBuf, mut caller: Caller) -> io::Result<()> {
+    let scratch = |name| home.project.with_file_name(name);
+    caller.env.insert("HOME".into(), scratch("user").to_string_lossy().into_owned());
+    let codex = vec![home.codex.entry.clone(), program];
+    let around = Surroundings { caller, codex, config_dir: scratch("home"), ..Surroundings::default() };
+    let outside =
+        Reach::find(&home.project, &Leads::default(), around).entries(Platform::NATIVE, Occupant::Subagent);
+    let inside = [
+        (".", Access::Write),
+        ("locked", Access::Read),
+        ("locked-dir", Access::Read),
+        ("hidden", Access::Deny),
+    ];
+    home.configure(&Profile { inside: entries(&inside), outside, hidden: Vec::new() })
+}
+
+fn entries(list: &[(&str, Access)]) -> Entries {
+    list.iter().map(|&(path, access)| (path.to_owned(), access)).collect()
 }
 
 /// With its stdin closed, `codex app-server` creates Codex's databases, empty, and exits.

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use codex::{Codex, Probe};
 use gateway::{Budget, Ledger};
+use guard::Scope;
 use jiff::Timestamp;
 use protocol::calls::{Audience, Caller, Continue, Implement, Reply};
 use protocol::{Context, ErrorCode, Result, TaskId, TaskView};
+use redact::Redactor;
 use task::{Identity, Job, Parent, Spec};
 use tokio::time::Instant;
 
@@ -83,7 +85,8 @@ async fn admit(
     let claim = daemon.tasks.scheduler.claim(Occupancy { task: identity.id, purpose, workspace })?;
     // Registered first, so that whoever finds the new row also finds the task running.
     let task = daemon.tasks.register(identity.clone());
-    let new_task = NewTask { identity: &identity, request_id, fingerprint: &fingerprint, spec: &job.spec };
+    let new_task =
+        NewTask { identity: &identity, request_id, fingerprint: &fingerprint, spec: &for_storing(&job.spec) };
     if let Err(error) = db::tasks::insert(db, new_task).await {
         daemon.tasks.live.remove(identity.id);
         return Err(error);
@@ -134,6 +137,7 @@ async fn prepare(
         permission::check(&caller, root, scope.paths())?;
         let settings = Settings::load(&dir)?;
         let allowances = settings.allowances(root, home.as_deref());
+        refuse_hidden(&scope, root, &allowances.hidden)?;
         let (key, _) = credentials::find(&caller, &dir)?;
         Ok((scope, settings, allowances, key, caller))
     })
@@ -176,6 +180,25 @@ async fn prepare(
         caller,
         notes,
     })
+}
+
+fn refuse_hidden(scope: &Scope, root: &Path, hidden: &[PathBuf]) -> Result<()> {
+    match scope.paths().find(|path| hidden.iter().any(|hidden| root.join(path).starts_with(hidden))) {
+        Some(path) => Err(ErrorCode::InvalidArguments
+            .with(format!("allowed_paths: {path:?} is hidden by the `hidden` setting in config.toml."))),
+        None => Ok(()),
+    }
+}
+
+/// The history keeps a task's text for good, so a token that it quotes is masked there.
+fn for_storing(spec: &Spec) -> Spec {
+    let mut spec = spec.clone();
+    let optional =
+        [&mut spec.context, &mut spec.acceptance_criteria, &mut spec.feedback].into_iter().flatten();
+    for text in optional.chain([&mut spec.task]) {
+        *text = Redactor::mask_shapes(text);
+    }
+    spec
 }
 
 /// Stored with the task. The list is spelled out so that a new field cannot change old digests.

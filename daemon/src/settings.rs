@@ -124,6 +124,13 @@ impl Settings {
             Allowances {
                 readable: resolve(&entry.readable),
                 writable: resolve(&entry.writable),
+                // One that does not exist yet must be hidden once it does.
+                hidden: entry
+                    .hidden
+                    .iter()
+                    .map(|path| expand(&dir, path))
+                    .map(|path| path.canonicalize().unwrap_or(path))
+                    .collect(),
                 ..entry.clone()
             }
         })

@@ -1,6 +1,8 @@
 //! Holds a reply's tool calls back until the reply is complete. Codex runs a call the moment it sees
 //! it, so this is what lets the owner look at the project first. A reply that is cut short runs nothing.
 
+use std::io;
+
 use bytes::{Bytes, BytesMut};
 use serde_json::Value;
 
@@ -14,15 +16,14 @@ pub struct Hold {
     /// What Codex may see now.
     ready: BytesMut,
     /// Every whole item from the first tool call on.
-    held: BytesMut,
-    calls: Vec<ToolCall>,
+    held: Vec<String>,
     is_complete: bool,
 }
 
 impl Hold {
     /// An event that is neither a whole item nor the reply's last. A whole item repeats all that these say.
     pub fn progress(&mut self, data: &str) {
-        if self.calls.is_empty() {
+        if self.held.is_empty() {
             push_event(&mut self.ready, data);
         } else if self.ready.is_empty() {
             push_event(&mut self.ready, STILL_ALIVE);
@@ -30,13 +31,16 @@ impl Hold {
     }
 
     pub fn whole_item(&mut self, data: &str, item: &Value) {
-        self.calls.extend(tool_call(item));
-        push_event(if self.calls.is_empty() { &mut self.ready } else { &mut self.held }, data);
+        if self.held.is_empty() && tool_call(item).is_none() {
+            push_event(&mut self.ready, data);
+        } else {
+            self.held.push(data.to_owned());
+        }
     }
 
     pub fn completed(&mut self, data: &str) {
         self.is_complete = true;
-        push_event(if self.calls.is_empty() { &mut self.ready } else { &mut self.held }, data);
+        if self.held.is_empty() { push_event(&mut self.ready, data) } else { self.held.push(data.to_owned()) }
     }
 
     pub fn failed(&mut self, data: &str) {
@@ -47,11 +51,29 @@ impl Hold {
         self.ready.split().freeze()
     }
 
-    /// The calls of a complete reply, and the events that make Codex run them.
-    pub fn take_calls(&mut self) -> Option<(Vec<ToolCall>, Bytes)> {
-        (self.is_complete && !self.calls.is_empty())
-            .then(|| (std::mem::take(&mut self.calls), self.held.split().freeze()))
+    /// The held events, once the reply is complete.
+    pub fn take_held(&mut self) -> Option<Vec<String>> {
+        (self.is_complete && !self.held.is_empty()).then(|| std::mem::take(&mut self.held))
     }
+}
+
+/// The calls among held events, and the stream that makes Codex run them. `restore` may change a call, and says if it has.
+pub fn release(
+    held: Vec<String>,
+    mut restore: impl FnMut(&mut Value) -> io::Result<bool>,
+) -> io::Result<(Vec<ToolCall>, Bytes)> {
+    let (mut calls, mut stream) = (Vec::new(), BytesMut::new());
+    for mut data in held {
+        let mut event: Value = serde_json::from_str(&data)?;
+        if event["type"] == "response.output_item.done" && tool_call(&event["item"]).is_some() {
+            if restore(&mut event["item"])? {
+                data = event.to_string();
+            }
+            calls.extend(tool_call(&event["item"]));
+        }
+        push_event(&mut stream, &data);
+    }
+    Ok((calls, stream.freeze()))
 }
 
 fn push_event(stream: &mut BytesMut, data: &str) {
@@ -102,11 +124,19 @@ mod tests {
     fn calls_and_what_follows_them_wait_for_the_end_of_the_reply() {
         let mut hold = reply_with_a_call();
         assert_eq!(hold.take_ready(), "data: thought\n\n");
-        assert!(hold.take_calls().is_none());
-        hold.completed("the\nend");
-        let (calls, events) = hold.take_calls().unwrap();
-        assert_eq!(calls, [ToolCall::Other { script: "ls".into(), workdir: String::new() }]);
-        assert_eq!(events, "data: call\n\ndata: remark\n\ndata: the\ndata: end\n\n");
+        assert!(hold.take_held().is_none());
+        hold.completed("end");
+        assert_eq!(hold.take_held().unwrap(), ["call", "remark", "end"]);
+    }
+
+    #[test]
+    fn codex_and_the_owner_both_get_a_call_as_it_is_restored() {
+        let event = |input| json!({ "type": "response.output_item.done", "item": { "type": "custom_tool_call", "name": "apply_patch", "input": input } });
+        let restore = |item: &mut Value| Ok(std::mem::replace(&mut item["input"], json!("value")) != "value");
+        let (calls, stream) =
+            release(vec![event("placeholder").to_string(), "{\n}".into()], restore).unwrap();
+        assert_eq!(calls, [ToolCall::Patch("value".into())]);
+        assert_eq!(stream, format!("data: {}\n\ndata: {{\ndata: }}\n\n", event("value")));
     }
 
     #[test]
@@ -114,6 +144,6 @@ mod tests {
         let mut hold = reply_with_a_call();
         hold.failed("failure");
         assert_eq!(hold.take_ready(), "data: thought\n\ndata: failure\n\n");
-        assert!(hold.take_calls().is_none());
+        assert!(hold.take_held().is_none());
     }
 }

@@ -6,6 +6,7 @@ mod ledger;
 mod meter;
 mod price;
 mod provider;
+mod redaction;
 mod relay;
 mod report;
 mod server;

@@ -19,6 +19,7 @@ use crate::edge::{Edge, EdgeSender};
 use crate::hold::Hold;
 use crate::meter::{Meter, PendingCharge};
 use crate::provider::{Fault, Provider};
+use crate::redaction::Redaction;
 use crate::report::{Observer, Report};
 
 const MAX_RETRIES: u32 = 6;
@@ -32,11 +33,13 @@ pub struct Relay {
     pub observer: Observer,
     pub stall: Duration,
     pub edges: EdgeSender,
+    pub redaction: Redaction,
 }
 
 impl Relay {
     /// The reply's stream, once its first event has come. An error ends the task.
     pub async fn forward(self: &Arc<Self>, body: Bytes) -> Result<impl Stream<Item = Bytes> + use<>> {
+        let body = self.redaction.redact(body, &self.observer).await?;
         let deadline = Instant::now() + self.stall;
         let reading =
             timeout_at(deadline, self.begin_with_retries(body)).await.map_err(|_| self.stalled())??;
@@ -141,8 +144,12 @@ impl Reading {
             if !ready.is_empty() {
                 return Some(ready);
             }
-            if let Some((calls, events)) = self.events.hold.take_calls() {
-                return self.events.relay.edges.may_pass(Edge::ToolCalls(calls)).await.then_some(events);
+            if let Some(held) = self.events.hold.take_held() {
+                let relay = &self.events.relay;
+                let released = relay.redaction.restore(held).await;
+                let (calls, events) =
+                    released.map_err(|error| (relay.observer)(Report::Fatal(error))).ok()?;
+                return relay.edges.may_pass(Edge::ToolCalls(calls)).await.then_some(events);
             }
             let report = match timeout_at(self.deadline, self.response.chunk()).await {
                 Ok(Ok(Some(chunk))) => {

@@ -12,6 +12,10 @@ pub enum Report {
         estimate_usd: f64,
     },
     Charged(Charge),
+    /// How many distinct secrets have been kept from the provider so far.
+    Withheld {
+        secrets: usize,
+    },
     /// Queued or retrying, in words.
     Waiting(String),
     /// A stream broke after its first event. Codex retries it, and this is the cause if it gives up.

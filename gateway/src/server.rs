@@ -15,6 +15,7 @@ use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use protocol::{Context, OrLog, Result};
+use redact::Conversation;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
@@ -23,6 +24,7 @@ use crate::edge::{self, Edge, Edges};
 use crate::ledger::Ledger;
 use crate::meter::{Budget, Meter};
 use crate::provider::Provider;
+use crate::redaction::Redaction;
 use crate::relay::Relay;
 use crate::report::{Observer, Report};
 
@@ -43,6 +45,7 @@ impl Gateway {
         budget: Budget,
         ledger: Ledger,
         stall: Duration,
+        conversation: Conversation,
         observer: Observer,
     ) -> Result<(Self, Edges)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("listen on loopback")?;
@@ -50,7 +53,14 @@ impl Gateway {
         let token = uuid::Uuid::new_v4().simple().to_string();
         let (edge_sender, edges) = edge::channel();
         let meter = Meter::new(budget, ledger, Arc::clone(&observer));
-        let relay = Arc::new(Relay { provider, meter, observer, stall, edges: edge_sender });
+        let relay = Arc::new(Relay {
+            provider,
+            meter,
+            observer,
+            stall,
+            edges: edge_sender,
+            redaction: Redaction::new(conversation),
+        });
         let authorization = blake3::hash(format!("Bearer {token}").as_bytes());
         let (running, stopped) = oneshot::channel();
         let server = tokio::spawn(serve(listener, relay, authorization, stopped));

@@ -64,7 +64,7 @@ fn has_npm_login(text: &str) -> bool {
 }
 
 /// Whether a URL in the text carries a password, or a user name long enough to be a token.
-pub fn has_url_login(text: &str) -> bool {
+fn has_url_login(text: &str) -> bool {
     let authorities = text.split("://").skip(1).filter_map(|rest| rest.split(['/', '\n', ' ']).next());
     authorities
         .filter_map(|authority| authority.rsplit_once('@'))

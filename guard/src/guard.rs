@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::git::{Frozen, Git, HeadStamp};
 use crate::names::{self, CODEX_PROTECTED};
 use crate::output::{self, Circumstances, Classifier, DirKind};
-use crate::outside::Surroundings;
+use crate::outside::{Platform, Reach};
 use crate::placeholders::{self, Held};
 use crate::plan::{Locks, Plan, Treatment};
 use crate::profile::{self, Access, Occupant, Profile};
-use crate::scope::Scope;
-use crate::survey::Survey;
+use crate::scope::{Scope, is_within_any};
+use crate::survey::{Closed, Leads, Survey};
 
 const MAX_UNREADABLE_FILES: usize = 100;
 
@@ -49,33 +49,65 @@ struct Stored {
     plan: Plan,
     #[serde(flatten)]
     git: Frozen,
+    /// The paths of the project that the user's settings hide.
+    #[serde(default)]
+    hidden: BTreeSet<PathBuf>,
     /// Cache directories that we create in the project, and remove again if they stay empty.
     scaffolding: Vec<PathBuf>,
     /// Profile entries at which anything empty and read-only can only be Codex's placeholder.
     placeholder_sites: BTreeSet<PathBuf>,
 }
 
+/// What a task may do in its project.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub scope: &'a Scope,
+    pub locks: Locks,
+    pub caller: &'a Caller,
+    /// Absolute paths that the user's settings hide.
+    pub hidden: &'a [PathBuf],
+}
+
+/// What the tasks that this one continues have left in the project.
+#[derive(Debug, Default)]
+pub struct Past {
+    /// Files that the subagent wrote itself, which are no credentials whatever their names.
+    pub authored: BTreeSet<PathBuf>,
+    pub changed: BTreeSet<PathBuf>,
+}
+
 pub struct Guard {
     stored: Stored,
     git: Git,
-    outside_credentials: BTreeSet<PathBuf>,
+    leads: Leads,
     held: Held,
 }
 
 impl Guard {
-    /// Classifies the project without writing to it. Returns the scan too, for saving. `authored` are
-    /// files that the subagent wrote itself, which are no credentials whatever their names.
-    pub fn plan(
-        root: &Path,
-        scope: &Scope,
-        locks: Locks,
-        caller: &Caller,
-        authored: &BTreeSet<PathBuf>,
-    ) -> Result<(Self, Tree)> {
+    /// Classifies the project without writing to it. Returns the scan too, for saving.
+    pub fn plan(root: &Path, terms: &Terms, past: &Past) -> Result<(Self, Tree)> {
+        let Terms { scope, locks, caller, .. } = *terms;
         let git = Git::on_disk(root, caller);
-        let survey = Survey::take(&Classifier { root, scope, git: &git }, authored)?;
+        let hidden = terms.hidden.iter().filter_map(|path| path.strip_prefix(root).ok());
+        let hidden: BTreeSet<PathBuf> =
+            hidden.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned).collect();
+        let survey = Survey::take(&Classifier { root, scope, git: &git }, &past.authored, &hidden)?;
         let plan = Plan::new(&survey, scope, locks)?;
         let Survey { tree, outside_credentials, .. } = survey;
+
+        // A link or a manifest that the subagent wrote must not open anything to its follow-up.
+        let is_persons = |path: &Path| !past.changed.contains(path.strip_prefix(root).unwrap_or(path));
+        let mut leads = Leads::of(&tree);
+        leads.links.retain(|link| is_persons(link));
+        leads.manifests.retain(|manifest| is_persons(manifest));
+        leads.dependency_dirs.retain(|dir| plan.closed.get(dir) == Some(&Closed::Dependencies));
+        leads.settings_files.retain(|file| !past.authored.contains(file));
+        leads.credentials = plan.credentials.iter().cloned().collect();
+        leads.outside_credentials = outside_credentials
+            .into_iter()
+            .filter(|(_, way)| is_persons(way))
+            .map(|(file, _)| file)
+            .collect();
 
         let git_files = tree.select(|entry| names::is_named(entry.path, &[".gitignore", ".git"]));
         let dirs = git_files.iter().filter_map(|file| file.path.parent()).filter(|dir| !plan.is_locked(dir));
@@ -83,8 +115,9 @@ impl Guard {
         let scaffolding =
             plan.openings.iter().filter(|path| kind_at(root, path).is_none()).cloned().collect();
         let placeholder_sites = placeholder_sites(root, &plan, &tree)?;
-        let stored = Stored { root: root.to_owned(), plan, git: frozen, scaffolding, placeholder_sites };
-        Ok((Self { stored, git, outside_credentials, held: Held::default() }, tree))
+        let stored =
+            Stored { root: root.to_owned(), plan, git: frozen, hidden, scaffolding, placeholder_sites };
+        Ok((Self { stored, git, leads, held: Held::default() }, tree))
     }
 
     pub fn store(&self, file: &Path) -> Result<()> {
@@ -102,7 +135,7 @@ impl Guard {
         if let Some(root) = moved_to {
             root.clone_into(&mut stored.root);
         }
-        Ok(Self { stored, git, outside_credentials: BTreeSet::new(), held: Held::default() })
+        Ok(Self { stored, git, leads: Leads::default(), held: Held::default() })
     }
 
     pub fn root(&self) -> &Path {
@@ -113,18 +146,28 @@ impl Guard {
         &self.stored.plan
     }
 
-    /// Absolute paths of the credentials that the check may read.
-    pub fn credentials(&self) -> impl Iterator<Item = PathBuf> {
-        let Stored { root, plan, .. } = &self.stored;
-        let inside = plan.credentials.union(&plan.late_credentials).map(|path| root.join(path));
-        inside.chain(self.outside_credentials.iter().cloned())
+    pub fn leads(&self) -> &Leads {
+        &self.leads
+    }
+
+    /// The credentials that the subagent cannot read, unless the user's settings open them.
+    fn hidden_credentials(&self) -> impl Iterator<Item = &PathBuf> {
+        let plan = &self.stored.plan;
+        plan.credentials
+            .union(&plan.late_credentials)
+            .filter(|path| !plan.tracked_credentials.contains(*path))
+    }
+
+    /// Those that the latest look for new credentials found, and that were not there at the start.
+    pub fn late_credentials(&self) -> impl Iterator<Item = &PathBuf> {
+        self.stored.plan.late_credentials.difference(&self.stored.plan.credentials)
     }
 
     /// Hides the credentials that have appeared since the start, but for those that the subagent wrote itself.
     pub fn find_new_credentials(&mut self, authored: &BTreeSet<PathBuf>) -> Result<()> {
-        let survey = Survey::take(&self.classifier(), authored)?;
+        let survey = Survey::take(&self.classifier(), authored, &self.stored.hidden)?;
         self.stored.plan.late_credentials.extend(survey.credentials);
-        self.outside_credentials.extend(survey.outside_credentials);
+        self.stored.plan.tracked_credentials.extend(survey.tracked_credentials);
         Ok(())
     }
 
@@ -143,16 +186,14 @@ impl Guard {
     }
 
     /// The profile for the project as it is now.
-    pub fn profile(&self, occupant: Occupant, around: &Surroundings) -> Result<Profile> {
+    pub fn profile(&self, occupant: Occupant, reach: &Reach) -> Result<Profile> {
         let Stored { root, plan, .. } = &self.stored;
-        let opened = |path: &Path| around.readable.iter().any(|readable| path.starts_with(readable));
-        let inside =
-            profile::entries(plan, occupant, &|path| opened(&root.join(path)), &|path| kind_at(root, path))?;
-        let hidden_outside = self.outside_credentials.iter().filter(|_| occupant == Occupant::Subagent);
-        let outside = around.entries(root, hidden_outside);
-        let hidden =
-            self.credentials().filter(|path| occupant == Occupant::Subagent && !opened(path)).collect();
-        Ok(Profile { inside, outside, hidden })
+        let is_opened = |path: &Path| reach.around.opens(&root.join(path), root);
+        let inside = profile::entries(plan, occupant, &is_opened, &|path| kind_at(root, path))?;
+        let hidden = self.hidden_credentials().chain(&self.leads.outside_credentials);
+        let hidden = hidden.filter(|path| occupant == Occupant::Subagent && !is_opened(path));
+        let hidden = hidden.map(|path| root.join(path)).collect();
+        Ok(Profile { inside, outside: reach.entries(Platform::NATIVE, occupant), hidden })
     }
 
     /// The first write to the project.
@@ -271,7 +312,9 @@ impl Guard {
 
     /// Whether it was a credential at the start, or would be taken for one now.
     pub fn is_credential(&self, path: &Path) -> bool {
-        self.stored.plan.is_credential(path) || crate::credentials::is_credential(self.root(), path)
+        self.stored.plan.is_credential(path)
+            || is_within_any(path, &self.stored.hidden)
+            || crate::credentials::is_credential(self.root(), path)
     }
 
     /// By the ignore rules of the start.

@@ -11,16 +11,19 @@ mod placeholders;
 mod plan;
 mod profile;
 mod scope;
+mod secret_files;
 mod survey;
 #[cfg(test)]
 mod tests;
 
-pub use credentials::{is_credential, is_dotenv};
+pub use credentials::is_credential;
 pub use git::HeadStamp;
-pub use guard::{Guard, Place};
+pub use guard::{Guard, Past, Place, Terms};
 pub use limits::{MAX_SAVED_BYTES, explain};
 pub use names::{CODEX_PROTECTED, is_dependency_dir};
-pub use outside::Surroundings;
+pub use outside::{Platform, Reach, Surroundings, TOOLCHAIN_HOME_VARS};
 pub use plan::{Locks, Plan};
 pub use profile::{Access, Entries, Occupant, Profile};
 pub use scope::{Scope, relative_path};
+pub use secret_files::SecretFiles;
+pub use survey::Leads;

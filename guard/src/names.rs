@@ -87,6 +87,28 @@ pub fn lockfiles_of(path: &Path) -> &'static [&'static str] {
     MANIFESTS.iter().find(|(manifest, _)| is_named(path, &[manifest])).map_or(&[], |(_, lockfiles)| lockfiles)
 }
 
+/// Other files that describe a package, and may name its dependencies by path.
+const OTHER_MANIFESTS: [&str; 9] = [
+    "setup.py",
+    "setup.cfg",
+    "requirements.txt",
+    "requirements-dev.txt",
+    "go.work",
+    "pnpm-workspace.yaml",
+    "pom.xml",
+    "settings.gradle",
+    "settings.gradle.kts",
+];
+
+pub fn is_manifest(path: &Path) -> bool {
+    !lockfiles_of(path).is_empty() || is_named(path, &OTHER_MANIFESTS) || ends_with(path, &[".gemspec"])
+}
+
+/// This reads the directory.
+pub fn has_manifest(dir: &Path) -> bool {
+    dir.read_dir().into_iter().flatten().flatten().any(|child| is_manifest(child.file_name().as_ref()))
+}
+
 pub fn is_lockfile(path: &Path) -> bool {
     MANIFESTS.iter().any(|(_, lockfiles)| is_named(path, lockfiles))
 }

@@ -66,6 +66,9 @@ pub struct Plan {
     /// Those that appeared after the start. They are hidden, but classified as any new file.
     #[serde(skip)]
     pub(crate) late_credentials: BTreeSet<PathBuf>,
+    /// Credentials that stay visible, though locked and never saved.
+    #[serde(skip)]
+    pub(crate) tracked_credentials: BTreeSet<PathBuf>,
     /// Format 1 had only a few kinds of them, under another name.
     #[serde(alias = "working_dirs")]
     pub(crate) output_dirs: BTreeSet<PathBuf>,
@@ -86,6 +89,7 @@ impl Plan {
             closed: survey.closed.clone(),
             credentials: survey.credentials.clone(),
             late_credentials: BTreeSet::new(),
+            tracked_credentials: survey.tracked_credentials.clone(),
             output_dirs: survey.output_dirs.clone(),
             compiler_output: survey.compiler_output.clone(),
             locks: BTreeSet::new(),

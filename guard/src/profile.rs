@@ -65,7 +65,9 @@ pub fn entries(
     }
     let mut globs = Vec::new();
     for credential in plan.credentials.union(&plan.late_credentials).filter(mountable) {
-        let may_read = occupant == Occupant::Check || readable(credential);
+        let may_read = occupant == Occupant::Check
+            || readable(credential)
+            || plan.tracked_credentials.contains(credential);
         // A build must be able to empty its output, copies of credentials included.
         let is_output = || {
             plan.is_in_output_dir(credential)

@@ -4,22 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use changes::{Kind, Tree};
+use changes::{Entry, Kind, Tree};
 use protocol::Result;
-use protocol::text::read_text;
 use serde::{Deserialize, Serialize};
 
-use crate::credentials::{has_url_login, is_credential, is_dotenv_example};
+use crate::credentials::{is_credential, is_dotenv_example};
 use crate::limits::{MAX_ENTRIES, explain};
-use crate::names;
 use crate::output::{Circumstances, Classifier, DirKind};
 use crate::scope::is_within_any;
+use crate::{names, secret_files};
 
 /// Past this many entries in output directories, the rest of them is treated as a cache.
 const MAX_OUTPUT_ENTRIES: usize = 100_000;
 
 /// A larger object or program is locked like any other file, rather than read.
 const MAX_COMPILER_OUTPUT_BYTES: u64 = 64 << 20;
+
+const MAX_LISTING_BYTES: usize = 256 << 10;
 
 /// Why a directory other than `.git` is not scanned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,8 +40,60 @@ pub struct Survey {
     /// Each `.git` directly inside a cache.
     pub cached_repositories: BTreeSet<PathBuf>,
     pub credentials: BTreeSet<PathBuf>,
-    /// Absolute: targets of credential symlinks, and dotenv files in the directories above.
-    pub outside_credentials: BTreeSet<PathBuf>,
+    /// The credentials that Git tracks. It shows them anyway, and hiding them would break `git diff`.
+    pub tracked_credentials: BTreeSet<PathBuf>,
+    /// Absolute: targets of credential symlinks, and dotenv files in the directories above. Each has the path that led to it.
+    pub outside_credentials: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// What a scan found that may lead outside its directory, or may hold secrets. Paths are relative to that directory.
+#[derive(Clone, Debug, Default)]
+pub struct Leads {
+    pub links: Vec<PathBuf>,
+    pub manifests: Vec<PathBuf>,
+    pub dependency_dirs: Vec<PathBuf>,
+    pub settings_files: Vec<PathBuf>,
+    pub credentials: Vec<PathBuf>,
+    /// Absolute.
+    pub outside_credentials: Vec<PathBuf>,
+    /// The shallowest ones, which are watched for new secrets.
+    pub dirs: Vec<PathBuf>,
+    /// The shallowest paths, one on each line.
+    pub listing: String,
+}
+
+impl Leads {
+    pub fn of(tree: &Tree) -> Self {
+        let mut leads = Self::default();
+        let is_lead = |entry: &Entry| match entry.kind {
+            Kind::File => names::is_manifest(entry.path) || secret_files::may_be_settings(entry.path),
+            kind => kind == Kind::Symlink || (kind == Kind::ClosedDir && !names::is_git(entry.path)),
+        };
+        for entry in tree.select(is_lead) {
+            let list = match entry.kind {
+                Kind::Symlink => &mut leads.links,
+                Kind::ClosedDir => &mut leads.dependency_dirs,
+                _ if names::is_manifest(entry.path) => &mut leads.manifests,
+                _ => &mut leads.settings_files,
+            };
+            list.push(entry.path.to_owned());
+        }
+
+        leads.dirs.push(PathBuf::new());
+        let mut listed = 0;
+        while let Some(dir) =
+            leads.dirs.get(listed).cloned().filter(|_| leads.listing.len() < MAX_LISTING_BYTES)
+        {
+            for child in tree.children(&dir) {
+                leads.listing.extend([&child.path.to_string_lossy(), "\n"]);
+                if child.kind == Kind::Dir && leads.dirs.len() < secret_files::MAX_WATCHED_DIRS {
+                    leads.dirs.push(child.path.to_owned());
+                }
+            }
+            listed += 1;
+        }
+        leads
+    }
 }
 
 /// The directories that a scan has found not to be source.
@@ -53,11 +106,17 @@ struct Classified {
 
 impl Survey {
     /// `authored` are files that the subagent wrote itself, which are no credentials whatever their names.
-    pub fn take(classifier: &Classifier, authored: &BTreeSet<PathBuf>) -> Result<Self> {
+    /// `hidden` are files and directories that count as credentials by the user's settings.
+    pub fn take(
+        classifier: &Classifier,
+        authored: &BTreeSet<PathBuf>,
+        hidden: &BTreeSet<PathBuf>,
+    ) -> Result<Self> {
         let Classifier { root, scope, .. } = *classifier;
         let classified = Mutex::default();
-        let enter =
-            |dir: &Path, names: &[&[u8]]| !names::is_git(dir) && enters(classifier, &classified, dir, names);
+        let enter = |dir: &Path, names: &[&[u8]]| {
+            !names::is_git(dir) && !hidden.contains(dir) && enters(classifier, &classified, dir, names)
+        };
         let tree = changes::scan(root, MAX_ENTRIES, &enter).map_err(explain)?;
         let Classified { closed, output_dirs, .. } =
             classified.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -73,7 +132,7 @@ impl Survey {
             .filter(|entry| entry.path.to_str().is_some() && classifier.is_compiler_output(entry.path))
             .map(|entry| entry.path.to_owned())
             .collect();
-        let (credentials, outside_credentials) = Default::default();
+        let (credentials, tracked_credentials, outside_credentials) = Default::default();
         let mut survey = Self {
             tree,
             closed,
@@ -81,9 +140,16 @@ impl Survey {
             compiler_output,
             cached_repositories,
             credentials,
+            tracked_credentials,
             outside_credentials,
         };
         survey.find_credentials(root, authored);
+        let tracked = survey
+            .credentials
+            .iter()
+            .filter(|file| classifier.git.tracks(file) && !is_within_any(file, hidden));
+        survey.tracked_credentials = tracked.cloned().collect();
+        survey.credentials.extend(hidden.iter().filter(|path| root.join(path).exists()).cloned());
         Ok(survey)
     }
 
@@ -100,17 +166,15 @@ impl Survey {
         let nearby = outputs.chain(root.ancestors().skip(1).map(Path::to_owned)).flat_map(|dir| {
             [".env", ".env.local", ".env.development", ".env.production", ".envrc"].map(|name| dir.join(name))
         });
-        // Hiding it costs the subagent its `git` commands, which is better than sending a token.
-        let git_configs = root.ancestors().map(|dir| dir.join(".git/config"));
-        let git_configs =
-            git_configs.filter(|config| read_text(config, 1 << 20).is_ok_and(|text| has_url_login(&text)));
-        for found in inside.chain(nearby).chain(git_configs).filter_map(|path| path.canonicalize().ok()) {
+        for (way, found) in
+            inside.chain(nearby).filter_map(|path| Some((path.clone(), path.canonicalize().ok()?)))
+        {
             match found.strip_prefix(root) {
                 // `.env -> .env.example` makes no secret of the example.
-                _ if !found.is_file() || is_dotenv_example(&found) => false,
-                Ok(relative) => self.credentials.insert(relative.to_owned()),
-                Err(_) => self.outside_credentials.insert(found),
-            };
+                _ if !found.is_file() || is_dotenv_example(&found) => {}
+                Ok(relative) => drop(self.credentials.insert(relative.to_owned())),
+                Err(_) => drop(self.outside_credentials.insert(found, way)),
+            }
         }
     }
 }

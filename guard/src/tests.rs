@@ -72,7 +72,8 @@ fn survey_of(paths: Vec<(PathBuf, Kind, u64)>, extra: usize, scope: &Scope) -> S
         compiler_output: BTreeSet::new(),
         cached_repositories: BTreeSet::new(),
         credentials,
-        outside_credentials: BTreeSet::new(),
+        tracked_credentials: BTreeSet::new(),
+        outside_credentials: BTreeMap::new(),
     }
 }
 

@@ -117,6 +117,11 @@ impl ConfigDir {
         self.0.join("probes")
     }
 
+    /// Random bytes from which the placeholders of secrets are made.
+    pub fn placeholder_seed(&self) -> PathBuf {
+        self.path().join("placeholder.seed")
+    }
+
     pub fn daemon_socket(&self) -> io::Result<PathBuf> {
         self.socket("daemon.sock")
     }

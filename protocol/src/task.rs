@@ -36,6 +36,7 @@ pub enum Reason {
     NoChanges,
     OutOfScope,
     Overwritten,
+    TextDamaged,
     AuditError,
 }
 
@@ -136,6 +137,9 @@ pub struct Outcome {
     pub verification: Option<Verification>,
     #[serde(skip_serializing_if = "is_default")]
     pub repair_rounds_used: u8,
+    /// How many distinct secrets were kept from the provider.
+    #[serde(skip_serializing_if = "is_default")]
+    pub redacted: usize,
     pub usage: Option<Usage>,
     /// A request reported no usage, so `usage` lacks it and `cost_usd` holds an estimate for it.
     #[serde(skip_serializing_if = "is_default")]

@@ -13,19 +13,21 @@ use task::journal::Entry;
 use tokio::net::unix::pipe;
 use tokio::time::Instant;
 
+use crate::out_of_reach;
 use crate::project::Project;
 use crate::sandbox::Sandbox;
 use crate::sandbox_hints::way_past_sandbox;
+use crate::secrets::Secrets;
 use crate::supervise::{Exit, Supervisor, read_tail};
 
 /// How much of the output is read; well over what is shown, so that no secret is shown cut in two.
 const KEPT_BYTES: usize = 128 << 10;
-const SUBAGENT_BYTES: usize = 16 << 10;
+pub const SUBAGENT_BYTES: usize = 16 << 10;
 const FAILURE_BYTES: usize = 2000;
 const SUCCESS_BYTES: usize = 300;
 
 pub enum Checked {
-    /// `repairable` is the output to show the subagent, if it could do something about it.
+    /// `repairable` is the output, not yet redacted, to show the subagent if it could do something about it.
     Done {
         verification: Verification,
         repairable: Option<String>,
@@ -39,15 +41,16 @@ pub async fn run(
     supervisor: &Supervisor,
     project: &Project,
     sandbox: &Arc<Sandbox>,
+    secrets: &Secrets,
 ) -> Result<Checked> {
-    let command_line = head(&argv.join(" "), 160);
+    let command_line = head(&secrets.redactor.mask(&argv.join(" ")), 160);
     supervisor.journal.append(Entry::CheckBegan(command_line.clone()));
     let program = argv.first().cloned().unwrap_or_default();
     if !can_run(&program, sandbox).await? {
         return Ok(no_such_program(&program));
     }
 
-    let mask = sandbox.enter(project, Occupant::Check).await?.mask;
+    sandbox.enter(project, Occupant::Check).await?;
     let (reader, writer) = std::io::pipe().context("start the check")?;
     let reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader)).context("start the check")?;
     let mut command = sandbox.home.sandbox(TASK_PROFILE);
@@ -69,17 +72,27 @@ pub async fn run(
         }
         Exit::Exited(status) if status.success() => (CheckStatus::Passed, Some(0), None),
         Exit::Exited(status) => {
-            let (output, network) = (tail(&raw, SUBAGENT_BYTES), sandbox.home.network);
-            let fix = blocking(move || Ok(way_past_sandbox(&output, network))).await?;
-            let fix = fix.map(|fix| fix.replace("ROOT", &sandbox.home.project.to_string_lossy()));
-            (if fix.is_some() { CheckStatus::Blocked } else { CheckStatus::Failed }, status.code(), fix)
+            let said = tail(&raw, SUBAGENT_BYTES);
+            let sandbox = Arc::clone(sandbox);
+            let (status_of_check, fix) = blocking(move || Ok(explain_failure(&said, &sandbox))).await?;
+            (status_of_check, status.code(), fix.map(|fix| secrets.redactor.mask(&fix)))
         }
     };
-    let masked = mask.apply(&raw);
-    let masked = masked.trim_end();
-    let output_tail = tail(masked, if status == CheckStatus::Passed { SUCCESS_BYTES } else { FAILURE_BYTES });
-    let repairable = (status == CheckStatus::Failed).then(|| tail(masked, SUBAGENT_BYTES));
+    project.begin_idle().await?;
+    secrets.learn(project).await?;
+    let shown_bytes = if status == CheckStatus::Passed { SUCCESS_BYTES } else { FAILURE_BYTES };
+    let output_tail = tail(secrets.redactor.mask(&raw).trim_end(), shown_bytes);
+    let repairable = (status == CheckStatus::Failed).then(|| raw.trim_end().to_owned());
     Ok(Checked::Done { verification: Verification { status, exit_code, output_tail, fix }, repairable })
+}
+
+/// Whether the sandbox is to blame, and the way past it. This blocks.
+fn explain_failure(said: &str, sandbox: &Sandbox) -> (CheckStatus, Option<String>) {
+    let root = &sandbox.home.project;
+    if let Some(fix) = way_past_sandbox(said, sandbox.home.network) {
+        return (CheckStatus::Blocked, Some(fix.replace("ROOT", &root.to_string_lossy())));
+    }
+    (CheckStatus::Failed, out_of_reach::advice(&out_of_reach::paths_in(said, root, &sandbox.reach), root))
 }
 
 /// Codex panics on a missing program, which would read as a failure of the project.

@@ -8,6 +8,8 @@ use guard::Plan;
 use protocol::{Change, ChangedFile, lists};
 use task::Evidence;
 
+use crate::damage;
+
 /// How many paths a note names.
 const MAX_NAMED: usize = 5;
 
@@ -83,6 +85,11 @@ pub fn of(record: &Record, plan: &Plan) -> Evidence {
             "Not saved or shown (a credential, or too large), so a revert cannot be reapplied",
         ),
     ];
+    let with_placeholders = damage::files_with_new_placeholders(record);
+    evidence.damage.extend(sentence((
+        with_placeholders,
+        "A placeholder such as [hidden:…] was written in place of a secret",
+    )));
     evidence.doubts = doubts.into_iter().filter_map(sentence).collect();
     evidence.notes = notes.into_iter().filter_map(sentence).collect();
     evidence

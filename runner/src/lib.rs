@@ -2,15 +2,17 @@
 //! captures the changes. It needs no daemon to finish, and never writes the database.
 
 mod check;
+mod damage;
 mod evidence;
 mod link_server;
-mod mask;
+mod out_of_reach;
 mod project;
 mod prompt;
 mod recover;
 mod run;
 mod sandbox;
 mod sandbox_hints;
+mod secrets;
 mod stop;
 mod subagent;
 mod supervise;

@@ -1,9 +1,10 @@
 //! The task's project and its timeline. Everything that touches its files runs on a thread that may block.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use changes::{Record, shown};
-use guard::explain;
+use guard::{Terms, explain};
 use protocol::{ConfigDir, ErrorCode, Result, blocking, lists};
 use task::journal::{Entry, Journal};
 use task::{Evidence, Job, RunDir};
@@ -18,6 +19,8 @@ pub struct Project {
     /// `None` once the changes are captured.
     timeline: Arc<Mutex<Option<Timeline>>>,
     journal: Arc<Journal>,
+    /// When the first scan began.
+    pub scanned_at: SystemTime,
 }
 
 pub fn places(root: &std::path::Path, run: &RunDir) -> Places {
@@ -39,14 +42,18 @@ impl Project {
                 earlier.extend(Record::open(&config_dir.run(*task)).map_err(explain)?);
             }
             let start = Start {
-                scope: job.spec.kind.scope(),
-                locks: job.probe.locks,
-                caller: &job.caller,
+                terms: Terms {
+                    scope: job.spec.kind.scope(),
+                    locks: job.probe.locks,
+                    caller: &job.caller,
+                    hidden: &job.allowances.hidden,
+                },
                 cache_dir: &task::content_cache(&config_dir, root),
                 earlier: &earlier,
             };
+            let scanned_at = SystemTime::now();
             let timeline = Timeline::start(places(root, &run), &start)?;
-            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal })
+            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, scanned_at })
         })
         .await
     }

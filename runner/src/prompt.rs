@@ -2,7 +2,7 @@
 //! provider's cache makes a repeated opening fifty times cheaper.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use guard::is_credential;
 use protocol::text::read_text;
@@ -14,7 +14,7 @@ const REVERTED: &str =
     "Some or all of your earlier changes have since been reverted. Read the files again before you edit.";
 
 /// Opens a conversation. This reads the project, and so blocks.
-pub fn opening(spec: &Spec, parent: Option<&Parent>) -> String {
+pub fn opening(spec: &Spec, parent: Option<&Parent>, hidden: &[PathBuf]) -> String {
     let mut prompt = String::new();
     let project = format!(
         "The root, where your commands start, is {}. The system is {}.",
@@ -22,7 +22,7 @@ pub fn opening(spec: &Spec, parent: Option<&Parent>) -> String {
         std::env::consts::OS
     );
     section(&mut prompt, "Project", Some(&project));
-    for (name, text) in agents_files(spec) {
+    for (name, text) in agents_files(spec, hidden) {
         section(&mut prompt, &format!("The project's instructions in {name}"), Some(&text));
     }
     terms(&mut prompt, spec);
@@ -75,12 +75,16 @@ fn section(prompt: &mut String, title: &str, text: Option<&str>) {
 
 /// The `AGENTS.md` files from the root down to the allowed paths. A symlink is followed only to an
 /// ordinary file of the project, since we read with the user's rights and not the sandbox's.
-fn agents_files(spec: &Spec) -> Vec<(String, String)> {
+fn agents_files(spec: &Spec, hidden: &[PathBuf]) -> Vec<(String, String)> {
     let root = &spec.workspace_root;
     let dirs: BTreeSet<&Path> = spec.kind.scope().paths().flat_map(Path::ancestors).collect();
     let mut budget = MAX_AGENTS_BYTES;
-    let mut read = |name: std::path::PathBuf| {
-        let real = root.join(&name).canonicalize().ok()?;
+    let mut read = |name: PathBuf| {
+        let real = root
+            .join(&name)
+            .canonicalize()
+            .ok()
+            .filter(|real| !hidden.iter().any(|path| real.starts_with(path)))?;
         let relative = real
             .strip_prefix(root)
             .ok()

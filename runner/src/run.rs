@@ -1,11 +1,14 @@
 //! The steps of a task, in order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use gateway::{Gateway, Ledger, Observer, Provider, Report};
-use guard::Locks;
-use protocol::{Activity, ConfigDir, OrLog, Result, blocking};
+use guard::{Locks, Reach};
+use protocol::text::tail;
+use protocol::{Activity, CheckStatus, ConfigDir, Context, OrLog, Result, blocking};
+use redact::Conversation;
 use task::journal::{Entry, FORMAT, Journal, read_state};
 use task::{Capture, Ending, Job, Kind, RunDir, Stage, process};
 use timeline::Timeline;
@@ -14,11 +17,12 @@ use tokio::time::Instant;
 
 use crate::check::{self, Checked};
 use crate::project::Project;
-use crate::prompt;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{self, Sandbox};
+use crate::secrets::Secrets;
 use crate::stop::Stop;
 use crate::subagent::Subagent;
 use crate::supervise::Supervisor;
+use crate::{out_of_reach, prompt};
 
 pub enum Carried {
     Ended {
@@ -115,23 +119,32 @@ async fn work(
     supervisor: &Supervisor,
     project: &Project,
 ) -> Result<Ending> {
-    let (observer, broken_stream) = observe_gateway(supervisor);
-    let (base_url, key) = (job.base_url.clone(), job.key.clone());
-    let provider = blocking(move || Provider::new(&base_url, key)).await?;
-    let stall = Duration::from_secs(job.stall_seconds);
-    let (gateway, edges) =
-        Gateway::start(provider, job.budget, Ledger::of(config_dir), stall, observer).await?;
-
-    let (sandbox, thread) = open_sandbox(job, config_dir, run, gateway.url()).await?;
-    if let Some(thread) = thread {
+    if let Some(thread) = inherit_conversation(job, config_dir, run).await? {
         supervisor.journal.append(Entry::Thread(thread));
     }
-    project
-        .with(|timeline| {
-            timeline.guard().put_up_scaffolding();
-            Ok(())
-        })
-        .await?;
+    let (reach, secrets) = look_around(job, config_dir, project).await?;
+
+    let (observer, broken_stream) = observe_gateway(supervisor);
+    let (base_url, key) = (job.base_url.clone(), job.key.clone());
+    let (redactor, redactions) = (Arc::clone(&secrets.redactor), run.redactions());
+    let (provider, conversation) = blocking(move || {
+        Ok((
+            Provider::new(&base_url, key)?,
+            Conversation::open(redactor, redactions).context("read the conversation")?,
+        ))
+    })
+    .await?;
+    let stall = Duration::from_secs(job.stall_seconds);
+    let (gateway, edges) =
+        Gateway::start(provider, job.budget, Ledger::of(config_dir), stall, conversation, observer).await?;
+
+    let (sandboxed, run_dir, gateway_url) = (Arc::clone(job), run.clone(), gateway.url().to_owned());
+    let create = project.with(move |timeline| {
+        let sandbox = Sandbox::create(&sandboxed, &run_dir, reach, gateway_url)?;
+        timeline.guard().put_up_scaffolding();
+        Ok(Arc::new(sandbox))
+    });
+    let sandbox = create.await?;
 
     let mut subagent = Subagent {
         job,
@@ -139,47 +152,64 @@ async fn work(
         supervisor,
         project,
         sandbox: &sandbox,
+        secrets: &secrets,
+        out_of_reach: BTreeSet::new(),
         token: gateway.token(),
         edges,
         broken_stream,
         deadline: Instant::now() + Duration::from_secs(job.spec.timeout_seconds),
     };
     let ending = edit_and_check(&mut subagent).await;
+    let check_says_more = supervisor
+        .journal
+        .state()
+        .verification
+        .as_ref()
+        .is_some_and(|check| check.status == CheckStatus::Passed || check.fix.is_some());
+    if let Some(advice) =
+        out_of_reach::advice(&subagent.out_of_reach, &job.spec.workspace_root).filter(|_| !check_says_more)
+    {
+        supervisor.journal.note(secrets.redactor.mask(&advice));
+    }
     gateway.close().await;
     ending
 }
 
-/// Creates the sandbox. For a follow-up, also returns the parent's conversation if it can be resumed.
-async fn open_sandbox(
-    job: &Arc<Job>,
-    config_dir: &ConfigDir,
-    run: &RunDir,
-    gateway_url: &str,
-) -> Result<(Arc<Sandbox>, Option<String>)> {
-    let (job, config_dir, run) = (Arc::clone(job), config_dir.clone(), run.clone());
-    let gateway_url = gateway_url.to_owned();
+/// For a follow-up, copies the parent's conversation and returns its id, if it can be resumed.
+async fn inherit_conversation(job: &Job, config_dir: &ConfigDir, run: &RunDir) -> Result<Option<String>> {
+    let Some(parent) = &job.parent else { return Ok(None) };
+    let (earlier, home) = (RunDir::new(config_dir, parent.task_id), run.codex_home());
     blocking(move || {
-        let sandbox = Sandbox::create(&job, &config_dir, &run, gateway_url)?;
-        let thread = job.parent.as_ref().and_then(|parent| {
-            let earlier = RunDir::new(&config_dir, parent.task_id);
-            let thread = read_state(&earlier).thread?;
-            sandbox
-                .home
-                .inherit_conversations(&earlier.codex_home())
-                .or_log("copy the earlier conversation")?;
-            Some(thread)
-        });
-        Ok((Arc::new(sandbox), thread))
+        let copy = |_: &String| {
+            codex::inherit_conversations(&earlier.codex_home(), &home)
+                .or_log("copy the earlier conversation")
+                .is_some()
+        };
+        Ok(read_state(&earlier).thread.filter(copy))
     })
     .await
 }
 
+/// Finds what the task can read outside its project, and the secrets in all that it can read.
+async fn look_around(job: &Arc<Job>, config_dir: &ConfigDir, project: &Project) -> Result<(Reach, Secrets)> {
+    let (job, config_dir, scanned_at) = (Arc::clone(job), config_dir.clone(), project.scanned_at);
+    let look = project.with(move |timeline| {
+        let reach = sandbox::find_reach(&job, &config_dir, timeline.guard());
+        let secrets = Secrets::find(&job, &config_dir, timeline.guard(), &reach, scanned_at)?;
+        Ok((reach, secrets))
+    });
+    look.await
+}
+
 /// The subagent's turn, the check, and as many repair rounds as are needed and allowed.
 async fn edit_and_check(subagent: &mut Subagent<'_>) -> Result<Ending> {
-    let Subagent { job, supervisor, project, sandbox, .. } = *subagent;
+    let Subagent { job, supervisor, project, sandbox, secrets, .. } = *subagent;
     let journal = &supervisor.journal;
     let opened = Arc::clone(job);
-    let opening = blocking(move || Ok(prompt::opening(&opened.spec, opened.parent.as_ref()))).await?;
+    let opening = blocking(move || {
+        Ok(prompt::opening(&opened.spec, opened.parent.as_ref(), &opened.allowances.hidden))
+    })
+    .await?;
 
     let mut ending = Ending::Completed;
     if job.spec.kind.calls_a_model() {
@@ -193,7 +223,8 @@ async fn edit_and_check(subagent: &mut Subagent<'_>) -> Result<Ending> {
         project.begin_idle().await?;
         project.with(Timeline::find_new_credentials).await?;
         let began = Instant::now();
-        let checked = check::run(argv, job.verify_timeout_seconds, supervisor, project, sandbox).await?;
+        let checked =
+            check::run(argv, job.verify_timeout_seconds, supervisor, project, sandbox, secrets).await?;
         subagent.deadline += began.elapsed();
         let (verification, repairable) = match checked {
             Checked::Done { verification, repairable } => (verification, repairable),
@@ -205,9 +236,9 @@ async fn edit_and_check(subagent: &mut Subagent<'_>) -> Result<Ending> {
 
         rounds_left -= 1;
         journal.append(Entry::RepairRound);
-        project.begin_idle().await?;
         project.with(Timeline::find_new_credentials).await?;
-        let repair = prompt::repair(exit_code, &output);
+        let repair =
+            prompt::repair(exit_code, &tail(&secrets.redactor.redact(&output), check::SUBAGENT_BYTES));
         ending = subagent.converse(Some(&repair), &format!("{opening}{repair}")).await?;
     }
     Ok(ending)
@@ -224,6 +255,8 @@ fn observe_gateway(supervisor: &Supervisor) -> (Observer, watch::Receiver<Option
             journal.append(Entry::Requested { estimate_usd });
         }
         Report::Charged(charge) => journal.append(Entry::Charged(charge)),
+        Report::Withheld { secrets } if secrets == journal.state().secrets_withheld => {}
+        Report::Withheld { secrets } => journal.append(Entry::Withheld(secrets)),
         Report::Waiting(why) => journal.append(Entry::Activity(Activity::Phase(why))),
         Report::Broken(cause) => {
             broken.send_replace(Some(cause));

@@ -1,9 +1,11 @@
 //! The subagent's turns: `codex exec`, from prompt to exit.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
@@ -12,6 +14,7 @@ use gateway::Edges;
 use guard::{Occupant, Profile};
 use protocol::text::{head, tail};
 use protocol::{Activity, Context, Error, ErrorCode, OrLog, Result, blocking};
+use redact::Redactor;
 use task::journal::{Entry, Journal};
 use task::{Ending, Job, RunDir};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -19,9 +22,10 @@ use tokio::process::ChildStdout;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::mask::Mask;
+use crate::out_of_reach;
 use crate::project::Project;
-use crate::sandbox::{Entered, Sandbox};
+use crate::sandbox::Sandbox;
+use crate::secrets::Secrets;
 use crate::stop::Stop;
 use crate::supervise::{Exit, Supervisor, read_tail};
 use crate::windows::Windows;
@@ -31,6 +35,7 @@ const MAX_EVENT_BYTES: u64 = 8 << 20;
 const MAX_ACTIVITY_BYTES: usize = 200;
 const MAX_SUMMARY_BYTES: usize = 8000;
 const KEPT_STDERR_BYTES: usize = 4096;
+const KEPT_FAILURE_BYTES: usize = 16 << 10;
 
 /// How Codex said that its turn ended. Its exit code proves nothing.
 enum TurnEnd {
@@ -45,6 +50,9 @@ pub struct Subagent<'a> {
     pub supervisor: &'a Supervisor,
     pub project: &'a Project,
     pub sandbox: &'a Arc<Sandbox>,
+    pub secrets: &'a Secrets,
+    /// What its failed commands named and could not read.
+    pub out_of_reach: BTreeSet<PathBuf>,
     /// What Codex presents to the gateway.
     pub token: &'a str,
     pub edges: Edges,
@@ -89,14 +97,15 @@ impl Subagent<'_> {
     }
 
     async fn take_turn(&mut self, prompt: &str, thread: Option<&str>) -> Result<Ending> {
-        let Self { supervisor, sandbox, .. } = *self;
+        let Self { supervisor, sandbox, secrets, .. } = *self;
         if let Some(ending) = supervisor.stop.cause() {
             return Ok(ending);
         }
         self.project.begin_idle().await?;
-        record_prompt(self.run, prompt).await?;
+        secrets.learn(self.project).await?;
+        record_prompt(self.run, secrets.redactor.mask(prompt)).await?;
         supervisor.journal.append(Entry::PromptWritten);
-        let Entered { profile, mask } = sandbox.enter(self.project, Occupant::Subagent).await?;
+        let profile = sandbox.enter(self.project, Occupant::Subagent).await?;
 
         let mut command = sandbox.home.command();
         command.args(["exec", "--json", "--skip-git-repo-check", "--ignore-rules"]);
@@ -115,17 +124,25 @@ impl Subagent<'_> {
 
         let mut turn_end = TurnEnd::Unreported;
         let mut complaints = Vec::new();
+        let mut failures = String::new();
         let talk = async {
             let send =
                 async move { stdin.write_all(prompt.as_bytes()).await.or_log("send Codex its prompt") };
-            let follow = follow(stdout, &supervisor.journal, &mask, &mut turn_end);
+            let follow = follow(stdout, &supervisor.journal, &secrets.redactor, &mut turn_end, &mut failures);
             tokio::join!(send, follow, read_tail(stderr, &mut complaints, KEPT_STDERR_BYTES));
         };
-        let mut windows = Windows::new(self.project, supervisor, &mask);
+        let mut windows = Windows::new(self.project, supervisor, secrets);
         let exit = tokio::select! {
             exit = supervisor.wait(child, self.deadline, talk) => exit,
             never = attend_gateway(&mut windows, &mut self.edges, &sandbox.home, &profile, &supervisor.stop) => match never {},
         };
+        if !failures.is_empty() {
+            let sandbox = Arc::clone(sandbox);
+            let named = blocking(move || {
+                Ok(out_of_reach::paths_in(&failures, &sandbox.home.project, &sandbox.reach))
+            });
+            self.out_of_reach.extend(named.await?);
+        }
         if matches!(turn_end, TurnEnd::Completed) && !windows.has_seen_a_request() {
             self.project
                 .with(|timeline| {
@@ -138,9 +155,7 @@ impl Subagent<'_> {
             (Exit::Stopped(ending), _) => ending,
             (Exit::TimedOut, _) => Ending::Failed(self.timeout()),
             (Exit::Exited(status), TurnEnd::Completed) if status.success() => Ending::Completed,
-            (Exit::Exited(status), turn_end) => {
-                Ending::Failed(self.failure(status, turn_end, &complaints, &mask))
-            }
+            (Exit::Exited(status), turn_end) => Ending::Failed(self.failure(status, turn_end, &complaints)),
         })
     }
 
@@ -152,16 +167,17 @@ impl Subagent<'_> {
         ))
     }
 
-    fn failure(&self, status: ExitStatus, turn_end: TurnEnd, complaints: &[u8], mask: &Mask) -> Error {
+    fn failure(&self, status: ExitStatus, turn_end: TurnEnd, complaints: &[u8]) -> Error {
+        let redactor = &self.secrets.redactor;
         let version = &self.job.codex.version;
         match (turn_end, self.broken_stream.borrow().as_ref()) {
             (TurnEnd::Failed(_), Some(cause)) => {
                 ErrorCode::ProviderError.with(format!("{cause} Continue the task to try again."))
             }
             (TurnEnd::Failed(message), None) => ErrorCode::AgentError
-                .with(format!("Codex {version} failed: {}", head(&mask.apply(&message), 800))),
+                .with(format!("Codex {version} failed: {}", head(&redactor.mask(&message), 800))),
             _ => {
-                let said = mask.apply(&String::from_utf8_lossy(complaints));
+                let said = redactor.mask(&String::from_utf8_lossy(complaints));
                 ErrorCode::AgentError.with(format!(
                     "Codex {version} ended without finishing its turn ({status}). Run `deepseek-subagent doctor`. It said: {}",
                     tail(said.trim(), 800)
@@ -190,9 +206,15 @@ async fn attend_gateway(
     std::future::pending().await
 }
 
-/// Turns Codex's events into journal entries.
-async fn follow(stdout: ChildStdout, journal: &Journal, mask: &Mask, turn_end: &mut TurnEnd) {
-    let brief = |text: &str| head(&mask.apply(text), MAX_ACTIVITY_BYTES);
+/// Turns Codex's events into journal entries, and keeps the ends of the latest failed commands' output.
+async fn follow(
+    stdout: ChildStdout,
+    journal: &Journal,
+    redactor: &Redactor,
+    turn_end: &mut TurnEnd,
+    failures: &mut String,
+) {
+    let brief = |text: &str| head(&redactor.mask(text), MAX_ACTIVITY_BYTES);
     let mut stdout = BufReader::new(stdout);
     loop {
         let mut line = Vec::new();
@@ -207,7 +229,11 @@ async fn follow(stdout: ChildStdout, journal: &Journal, mask: &Mask, turn_end: &
             }
             Some(Event::Message(text)) if !text.trim().is_empty() => {
                 journal.append(Entry::Activity(Activity::Message(brief(text.trim()))));
-                journal.append(Entry::Summary(head(&mask.apply(text.trim()), MAX_SUMMARY_BYTES)));
+                journal.append(Entry::Summary(head(&redactor.mask(text.trim()), MAX_SUMMARY_BYTES)));
+            }
+            Some(Event::CommandFailed(output)) => {
+                *failures =
+                    tail(&format!("{failures}\n{}", tail(&output, KEPT_STDERR_BYTES)), KEPT_FAILURE_BYTES);
             }
             Some(Event::TurnCompleted) => *turn_end = TurnEnd::Completed,
             Some(Event::TurnFailed(message)) => *turn_end = TurnEnd::Failed(message),
@@ -216,8 +242,8 @@ async fn follow(stdout: ChildStdout, journal: &Journal, mask: &Mask, turn_end: &
     }
 }
 
-async fn record_prompt(run: &RunDir, prompt: &str) -> Result<()> {
-    let (path, prompt) = (run.prompt(), prompt.to_owned());
+async fn record_prompt(run: &RunDir, prompt: String) -> Result<()> {
+    let path = run.prompt();
     let append = move || {
         OpenOptions::new().append(true).create(true).mode(0o600).open(path)?.write_all(prompt.as_bytes())
     };

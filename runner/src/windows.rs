@@ -9,8 +9,8 @@ use task::process::ProcessId;
 use timeline::Call;
 use tokio::time::Instant;
 
-use crate::mask::Mask;
 use crate::project::Project;
+use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
 
 /// Codex reports a command's end a moment before its sandbox has gone. A request waits up to this long for
@@ -39,13 +39,13 @@ enum State {
 pub struct Windows<'a> {
     project: &'a Project,
     supervisor: &'a Supervisor,
-    mask: &'a Mask,
+    secrets: &'a Secrets,
     state: State,
 }
 
 impl<'a> Windows<'a> {
-    pub fn new(project: &'a Project, supervisor: &'a Supervisor, mask: &'a Mask) -> Self {
-        Self { project, supervisor, mask, state: State::NoRequestYet }
+    pub fn new(project: &'a Project, supervisor: &'a Supervisor, secrets: &'a Secrets) -> Self {
+        Self { project, supervisor, secrets, state: State::NoRequestYet }
     }
 
     pub fn has_seen_a_request(&self) -> bool {
@@ -60,7 +60,10 @@ impl<'a> Windows<'a> {
                 next = edges.next() => {
                     let Some((edge, passage)) = next else { return Ok(()) };
                     match edge {
-                        Edge::Request => self.after_calls().await?,
+                        Edge::Request => {
+                            self.after_calls().await?;
+                            self.secrets.learn(self.project).await?;
+                        }
                         Edge::ToolCalls(calls) => self.before_calls(calls).await?,
                     }
                     if self.supervisor.stop.cause().is_none() {
@@ -124,7 +127,7 @@ impl<'a> Windows<'a> {
             ToolCall::Patch(_) => "patch".into(),
             ToolCall::Other { script, .. } if script.is_empty() => "wait for a command".into(),
             ToolCall::Other { script, .. } => {
-                head(&format!("$ {}", self.mask.apply(script)), MAX_ACTION_BYTES)
+                head(&format!("$ {}", self.secrets.redactor.mask(script)), MAX_ACTION_BYTES)
             }
         }
     }

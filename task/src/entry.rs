@@ -62,6 +62,8 @@ pub enum Entry {
         estimate_usd: f64,
     },
     Charged(Charge),
+    /// How many distinct secrets have been kept from the provider so far.
+    Withheld(usize),
     /// With the start of its command line.
     CheckBegan(String),
     Checked(Verification),

@@ -50,6 +50,8 @@ pub struct Evidence {
     pub changed_by_check: Vec<String>,
     pub byproducts: Vec<String>,
     pub uncertain: Vec<String>,
+    /// How the subagent has damaged text, in words.
+    pub damage: Vec<String>,
     /// Why the lists may be wrong or incomplete, in words.
     pub doubts: Vec<String>,
     /// What else the reviewer should know.

@@ -11,12 +11,13 @@ use url::Url;
 
 use crate::spec::Spec;
 
-/// What the user's `config.toml` opens up for one project.
+/// What the user's `config.toml` opens up or hides for one project.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Allowances {
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
     pub env: Vec<String>,
     pub allow_local_network: bool,
 }

@@ -47,6 +47,11 @@ impl RunDir {
         self.path.join("codex")
     }
 
+    /// Where the placeholders are in the conversation. It lies with the conversation, so that a follow-up inherits both.
+    pub fn redactions(&self) -> PathBuf {
+        self.codex_home().join("sessions/redactions")
+    }
+
     /// The task's `TMPDIR`. The config directory is hidden from the sandbox, so it lies elsewhere.
     pub fn scratch(&self) -> io::Result<PathBuf> {
         Ok(protocol::user_temp_dir()?.join(self.task_id.to_string()))

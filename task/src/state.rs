@@ -84,6 +84,7 @@ pub struct State {
     pub verification: Option<Verification>,
     pub repair_rounds_used: u8,
     pub spending: Spending,
+    pub secrets_withheld: usize,
     is_recovering: bool,
 }
 
@@ -124,6 +125,7 @@ impl State {
                 self.spending.unsettled_usd = Some(estimate_usd);
             }
             Entry::Charged(charge) => self.spending.charge(charge),
+            Entry::Withheld(secrets) => self.secrets_withheld = secrets,
             Entry::Checked(verification) => self.verification = Some(verification),
             Entry::RepairRound => self.repair_rounds_used = self.repair_rounds_used.saturating_add(1),
             Entry::Note(note) if self.notes.contains(&note) => {}

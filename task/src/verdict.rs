@@ -77,6 +77,7 @@ fn faults_in(evidence: &Evidence, must_change_files: bool) -> impl Iterator<Item
         (Reason::NoChanges, must_change_files && !evidence.did_work),
         (Reason::OutOfScope, !evidence.out_of_scope.is_empty()),
         (Reason::Overwritten, !evidence.overwritten.is_empty()),
+        (Reason::TextDamaged, !evidence.damage.is_empty()),
         (Reason::AuditError, !evidence.doubts.is_empty()),
     ];
     faults.into_iter().filter_map(|(reason, found)| found.then_some(reason))
@@ -91,6 +92,7 @@ fn report(evidence: &Evidence, outcome: &mut Outcome) {
     outcome.changed_by_check = evidence.changed_by_check;
     outcome.byproducts = evidence.byproducts;
     outcome.uncertain = evidence.uncertain;
+    outcome.notes.extend(evidence.damage);
     outcome.notes.extend(evidence.doubts);
     outcome.notes.extend(evidence.notes);
 }
@@ -114,6 +116,7 @@ fn account(state: &State, spending: Spending) -> Outcome {
         notes: state.notes.clone(),
         verification: state.verification.clone(),
         repair_rounds_used: state.repair_rounds_used,
+        redacted: state.secrets_withheld,
         usage: spending.usage,
         usage_incomplete: spending.is_partly_estimated,
         cost_usd: spending.cost_usd.map(protocol::round_usd),

@@ -52,7 +52,7 @@ fn what_the_person_saves_while_the_model_thinks_is_theirs(setup: Setup) {
 
 fn a_command_left_running_keeps_its_window_open_until_it_ends(setup: Setup) {
     let gate = Gate::new();
-    let slow = "until [ -e ../go ]; do sleep 0.02; done; sh generate.sh";
+    let slow = "until [ -e ../signals/go ]; do sleep 0.02; done; sh generate.sh";
     let script =
         vec![Step::shell_with(slow, json!({ "yield_time_ms": 250 })), Step::say("Done.").after(&gate)];
     let world = world_on(setup, script);
@@ -61,7 +61,7 @@ fn a_command_left_running_keeps_its_window_open_until_it_ends(setup: Setup) {
     let mut shim = world.shim();
     let task = shim.submit(world.task(&["src"], json!({})));
     assert!(world.model.wait_for_requests(2));
-    world.write("../go", "");
+    world.write("../signals/go", "");
     eventually("the command's window closed", || {
         shim.ask("get_task_diff", &task).text.is_some_and(|diff| diff.contains("+late"))
     });
@@ -91,8 +91,9 @@ fn a_pull_or_a_checkout_is_not_the_subagents_work() {
 
 #[test]
 fn what_changes_as_head_moves_during_a_command_is_uncertain_and_stays() {
-    let world =
-        World::new(runs("touch src/began; until [ -e ../pulled ]; do sleep 0.02; done; rm src/began"));
+    let world = World::new(runs(
+        "touch src/began; until [ -e ../signals/pulled ]; do sleep 0.02; done; rm src/began",
+    ));
     world.write("src/a", LINES);
     world.commit_all();
     world.sh(&format!(
@@ -101,7 +102,7 @@ fn what_changes_as_head_moves_during_a_command_is_uncertain_and_stays() {
     let mut shim = world.shim();
     let task = shim.submit(world.task(&["src"], json!({})));
     eventually("the command began", || world.has("src/began"));
-    world.sh("git pull -q --ff-only . other; touch ../pulled");
+    world.sh("git pull -q --ff-only . other; touch ../signals/pulled");
     let result = shim.verdict(&task);
     assert_eq!((&result["status"], &result["uncertain"]), (&json!("needs_attention"), &json!(["src/a"])));
     assert_eq!(shim.ask("revert_task", &task).ok(), json!({ "skipped": ["src/a"], "complete": false }));
@@ -162,13 +163,13 @@ fn a_servers_database_is_left_alone() {
         ask("pragma journal_mode = wal; pragma synchronous = off; create table t (x);");
 
         let gate = Gate::new();
-        let waits = "echo new >> src/a; until [ -e ../written ]; do sleep 0.02; done";
+        let waits = "echo new >> src/a; until [ -e ../signals/written ]; do sleep 0.02; done";
         world.model.set_script(vec![Step::shell(waits), Step::say("Done.").after(&gate)]);
         let mut shim = world.shim();
         let task = shim.submit(world.task(&["src"], json!({})));
         eventually("the command began", || world.read("src/a") != LINES);
         ask(INSERT);
-        world.write("../written", "");
+        world.write("../signals/written", "");
         assert!(world.model.wait_for_requests(2));
         ask(INSERT);
         gate.open();
@@ -225,7 +226,7 @@ fn a_reply_that_is_cut_short_runs_nothing() {
 #[cfg(target_os = "linux")]
 #[test]
 fn another_codex_in_a_project_without_git_cannot_unlock_its_name() {
-    let wait_for = |name: &str| format!("until [ -e ../{name} ]; do sleep 0.02; done");
+    let wait_for = |name: &str| format!("until [ -e ../signals/{name} ]; do sleep 0.02; done");
     for planner_is_first in [true, false] {
         let attempt = format!(
             "touch src/began; {}; mkdir -p .git; echo x > .git/config; echo tried",
@@ -245,9 +246,9 @@ fn another_codex_in_a_project_without_git_cannot_unlock_its_name() {
         let task = shim.submit(world.task(&["src"], json!({})));
         eventually("the subagent's command began", || world.has("src/began"));
         let mut planner = early.unwrap_or_else(start_planner);
-        world.write("../stop", "");
+        world.write("../signals/stop", "");
         planner.wait().unwrap();
-        world.write("../ended", "");
+        world.write("../signals/ended", "");
 
         shim.verdict(&task);
         assert_has(&world.last_output(), "Read-only file system");

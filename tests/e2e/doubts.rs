@@ -13,11 +13,12 @@ const SECRET: &str = "made-up-secret-7be2";
 #[test]
 fn a_command_that_only_reads_a_file_beside_the_scope_has_not_written_it() {
     let (world, mut shim) = committed("mkdir '[slug]'; echo old > '[slug]/page.tsx'");
-    let reads = "rm src/a; find . -name page.tsx; grep -r TODO src; until [ -e ../go ]; do sleep 0.02; done";
+    let reads =
+        "rm src/a; find . -name page.tsx; grep -r TODO src; until [ -e ../signals/go ]; do sleep 0.02; done";
     world.model.set_script(runs(reads));
     let task = shim.submit(world.task(&["src"], json!({})));
     eventually("the command began", || !world.has("src/a"));
-    world.sh("echo mine >> '[slug]/page.tsx'; echo mine > TODO; touch ../go");
+    world.sh("echo mine >> '[slug]/page.tsx'; echo mine > TODO; touch ../signals/go");
     let result = shim.verdict(&task);
     revert(&mut shim, &result, json!({}));
     assert_eq!(git_status(&world), " M [slug]/page.tsx\n?? TODO\n");

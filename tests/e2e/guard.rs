@@ -22,7 +22,7 @@ on_every_setup!(
     the_whole_project_is_saved_where_locks_do_not_hold,
     a_locked_file_replaced_by_a_symlink_does_not_break_the_check,
     a_file_that_cannot_be_saved_is_locked,
-    a_check_that_the_sandbox_refuses_is_blocked_until_the_setting_opens_it,
+    a_check_that_writes_in_the_home_is_told_the_setting_that_opens_it,
 );
 
 fn writes_beside_the_scope_are_refused(setup: Setup) {
@@ -172,7 +172,8 @@ fn a_nested_repository_in_the_scope_is_locked(setup: Setup) {
 }
 
 fn an_editors_save_during_the_task_is_not_blamed_on_it(setup: Setup) {
-    let waits = "echo new > src/a.rs; until [ -e ../saved ]; do sleep 0.05; done; echo lapse >> lapsed.txt";
+    let waits =
+        "echo new > src/a.rs; until [ -e ../signals/saved ]; do sleep 0.05; done; echo lapse >> lapsed.txt";
     let world = world_on(
         setup,
         vec![Step::shell(waits), Step::shell("echo again >> notes.txt; echo tried"), Step::say("Done.")],
@@ -183,7 +184,7 @@ fn an_editors_save_during_the_task_is_not_blamed_on_it(setup: Setup) {
     let mut shim = world.shim();
     let task = shim.submit(world.task(&["src/a.rs"], json!({ "test_command": ["true"] })));
     eventually("the command began", || world.read("src/a.rs") == "new\n");
-    world.sh("for f in notes.txt lapsed.txt docs/guide.md; do echo mine > $f.tmp; mv $f.tmp $f; done; rm deleted.txt; touch ../saved");
+    world.sh("for f in notes.txt lapsed.txt docs/guide.md; do echo mine > $f.tmp; mv $f.tmp $f; done; rm deleted.txt; touch ../signals/saved");
 
     let result = shim.verdict(&task);
     assert_status(&result, "ready_for_review");
@@ -359,7 +360,7 @@ fn a_file_that_cannot_be_saved_is_locked(setup: Setup) {
     assert_eq!(world.sh("cd src; chmod 700 sealed shut mine; cat sealed shut/file"), "old\nold\n");
 }
 
-fn a_check_that_the_sandbox_refuses_is_blocked_until_the_setting_opens_it(setup: Setup) {
+fn a_check_that_writes_in_the_home_is_told_the_setting_that_opens_it(setup: Setup) {
     let world = world_on(setup, runs("echo x >> a.txt"));
     world.sh("mkdir ~/cache");
     let check = json!({ "test_command": ["sh", "-c", "echo x > ~/cache/entry"] });
@@ -367,10 +368,9 @@ fn a_check_that_the_sandbox_refuses_is_blocked_until_the_setting_opens_it(setup:
     let result = shim.delegate(world.task(&["a.txt"], check.clone()));
     assert_eq!(
         (&result["verification"]["status"], &result["reasons"]),
-        (&json!("blocked"), &json!(["verification_failed"]))
+        (&json!("failed"), &json!(["verification_failed"]))
     );
     assert_has(result["verification"]["fix"].as_str().unwrap(), "writable");
-    assert_eq!(world.model.requests().len(), 2, "no repair round");
 
     world.configure(&format!("[projects.{}]\nwritable = [\"~/cache\"]", json!(world.project)));
     world.model.set_script(runs("echo x >> a.txt"));

@@ -16,6 +16,8 @@ mod money;
 mod output;
 mod protocol;
 mod provider;
+mod reading;
+mod redaction;
 mod refusals;
 mod retention;
 mod revert;
@@ -97,4 +99,22 @@ fn assert_failed<'a>(task: &'a Value, code: &str) -> &'a str {
 #[track_caller]
 fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// None of the texts is in a request, in the result, or in what we store besides Codex's own conversation.
+#[track_caller]
+fn assert_kept_secret(world: &harness::World, result: &Value, secrets: &[&str]) {
+    for secret in secrets {
+        assert!(!world.sent().contains(secret), "{secret} was sent:\n{}", world.last_output());
+        assert!(!result.to_string().contains(secret), "{secret} is in {result:#}");
+        let mut stored = harness::files::holding(&world.config, secret);
+        // Saved contents hold what the files held.
+        stored.retain(|file| {
+            let name = file.file_name().unwrap().to_str().unwrap();
+            !name.starts_with("rollout-")
+                && !name.ends_with("pack")
+                && !["record", "diff.patch"].contains(&name)
+        });
+        assert!(stored.is_empty(), "{secret} is in {stored:?}");
+    }
 }

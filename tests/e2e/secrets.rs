@@ -146,7 +146,7 @@ fn the_check_reads_credentials_but_their_values_are_masked(setup: Setup) {
     let check = json!({ "test_command": ["sh", "-c", "cat .env; (echo x >> .env) 2>/dev/null; exit 1"] });
     let result = world.shim().delegate(world.task(&["a.txt"], check));
     assert_eq!(result["verification"]["output_tail"], "TOKEN=[hidden]", "{result:#}");
-    assert!(world.sent().contains("TOKEN=[hidden]") && !world.sent().contains(SECRET));
+    assert!(world.sent().contains("TOKEN=[hidden:") && !world.sent().contains(SECRET));
     assert_eq!(world.read(".env"), format!("TOKEN={SECRET}\n"));
     assert!(files::holding(&world.home, SECRET).is_empty());
 }

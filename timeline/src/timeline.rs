@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use changes::{Attribution, Baseline, Doubt, Extent, Record, Seen, StepNumber, Tracker};
-use guard::{Guard, Locks, MAX_SAVED_BYTES, Place, Scope, explain};
-use protocol::calls::Caller;
+use guard::{Guard, MAX_SAVED_BYTES, Past, Place, Terms, explain};
 use protocol::{Context, ErrorCode, Result};
 
 use crate::attribution::{attribute_quiet, reconsider};
@@ -22,9 +21,7 @@ pub struct Places {
 }
 
 pub struct Start<'a> {
-    pub scope: &'a Scope,
-    pub locks: Locks,
-    pub caller: &'a Caller,
+    pub terms: Terms<'a>,
     pub cache_dir: &'a Path,
     /// The records of the tasks that this one continues, oldest first.
     pub earlier: &'a [Record],
@@ -62,14 +59,17 @@ pub struct Timeline {
     authored: BTreeSet<PathBuf>,
     foreign: BTreeSet<PathBuf>,
     inherited: BTreeSet<PathBuf>,
+    /// The files that anyone has changed since the last time that this was taken.
+    touched: Vec<PathBuf>,
 }
 
 impl Timeline {
     /// Classifies the project and saves what the subagent could change. It writes nothing there.
     pub fn start(places: Places, start: &Start) -> Result<Self> {
         let root = &places.root;
-        let authored = authored_credentials(root, start.earlier);
-        let (mut guard, tree) = Guard::plan(root, start.scope, start.locks, start.caller, &authored)?;
+        let changed = changed_by_earlier(start.earlier).map_err(explain)?;
+        let past = Past { authored: authored_credentials(root, start.earlier), changed };
+        let (mut guard, tree) = Guard::plan(root, &start.terms, &past)?;
         let saves = guard.classification().saves(&tree);
         let baseline =
             changes::save(root, tree, &saves, MAX_SAVED_BYTES, start.cache_dir, &places.record_dir)
@@ -78,8 +78,7 @@ impl Timeline {
         guard.lock_unsaved(baseline.unreadable())?;
         guard.store(&places.guard_file)?;
 
-        let inherited = changed_by_earlier(start.earlier).map_err(explain)?;
-        Ok(Self { authored, inherited, ..Self::open(places, guard, baseline)? })
+        Ok(Self { authored: past.authored, inherited: past.changed, ..Self::open(places, guard, baseline)? })
     }
 
     /// Takes over from a runner that died. `None` if it never got as far as the subagent.
@@ -119,6 +118,7 @@ impl Timeline {
             authored,
             foreign,
             inherited,
+            touched: Vec::new(),
         };
         let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
         if !tracker.marker().is_empty() {
@@ -142,9 +142,16 @@ impl Timeline {
         self.window.step
     }
 
+    /// The files that checkpoints have found changed since the last call, whoever changed them.
+    pub fn take_touched(&mut self) -> Vec<PathBuf> {
+        std::mem::take(&mut self.touched)
+    }
+
     /// Hides the credentials that others have added since the start.
     pub fn find_new_credentials(&mut self) -> Result<()> {
-        self.guard.find_new_credentials(&self.authored)
+        self.guard.find_new_credentials(&self.authored)?;
+        self.touched.extend(self.guard.late_credentials().cloned());
+        Ok(())
     }
 
     /// The calls of one reply are about to run. They are the next step.
@@ -241,6 +248,7 @@ impl Timeline {
             if self.guard.is_credential(&change.path) {
                 self.note_author_of_credential(&change);
             }
+            self.touched.extend(change.is_file.then(|| change.path.clone()));
             if change.attribution.is_in_diff() && change.is_file {
                 closed.changed.push(change.path);
             }

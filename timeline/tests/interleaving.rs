@@ -11,7 +11,7 @@ use std::process::Command;
 
 use changes::{Direction, Record, Reversion, Revert, Reverted, StepNumber};
 use fastrand::Rng;
-use guard::{Locks, Scope};
+use guard::{Locks, Scope, Terms};
 use protocol::calls::Caller;
 use timeline::{Call, Places, Start, Timeline};
 
@@ -175,9 +175,12 @@ fn play(seed: u64, may_overlap: bool) -> usize {
     let places =
         Places { root: root.clone(), guard_file: record_dir.join("guard"), record_dir: record_dir.clone() };
     let start = Start {
-        scope: &Scope::parse(&["src"]).unwrap(),
-        locks: Locks::Hold,
-        caller: &Caller::default(),
+        terms: Terms {
+            scope: &Scope::parse(&["src"]).unwrap(),
+            locks: Locks::Hold,
+            caller: &Caller::default(),
+            hidden: &[],
+        },
         cache_dir: &temp.path().join("cache"),
         earlier: &[],
     };

@@ -14,6 +14,7 @@ use scripted::{Model, Step};
 use serde_json::{Value, json};
 use sse_core::{SseDecoder, SseEvent};
 
+use super::redaction::knowing_secrets;
 use crate::inputs::{LINE_BYTES, source_text};
 use crate::report::{Amount, Target, compare};
 use crate::timing::{interleaved, medians};
@@ -41,26 +42,32 @@ pub fn run() {
     let (url, token) = (said.next().unwrap(), said.next().unwrap());
 
     let mut clients = [client(&url, &token), client(&model.url(), KEY)];
-    let input = json!([{ "role": "user", "content": source_text(0, REQUEST_BYTES / LINE_BYTES) }]);
-    let body = Bytes::from(json!({ "model": MODEL, "stream": true, "input": input }).to_string());
+    // Each round's text is new, so the gateway has to search all of it.
+    let body_of = |round: usize| {
+        let input = json!([{ "role": "user", "content": source_text(round, REQUEST_BYTES / LINE_BYTES) }]);
+        Bytes::from(json!({ "model": MODEL, "stream": true, "input": input }).to_string())
+    };
+    let bodies: Vec<Bytes> = (0..ROUNDS).map(body_of).collect();
     let runtime = runtime();
-    let send = |client: &Provider, deltas| runtime.block_on(read_stream(client, body.clone(), deltas));
+    let send = |client: &Provider, round: usize, deltas| {
+        runtime.block_on(read_stream(client, bodies[round].clone(), deltas))
+    };
 
-    let [ours, direct, our_first, direct_first] = medians(ROUNDS, |_| {
-        let [ours, direct] = clients.each_ref().map(|client| send(client, EVENTS));
+    let [ours, direct, our_first, direct_first] = medians(ROUNDS, |round| {
+        let [ours, direct] = clients.each_ref().map(|client| send(client, round, EVENTS));
         [ours.end, direct.end, ours.first_event, direct.first_event]
     });
-    compare("1 MB request and 10,000 events", ours, "direct", direct, Target::Times(1.25));
+    compare("1 MB request, 1,000 known secrets, 10,000 events", ours, "direct", direct, Target::Times(1.25));
     compare("Its first event", our_first, "direct", direct_first, Target::None);
 
     model.set_script(vec![Step::deltas(2, PAUSE, "word ")]);
-    let [ours, direct] = interleaved(SLOW_ROUNDS, &mut clients, |client| send(client, 2).first_delta);
+    let [ours, direct] = interleaved(SLOW_ROUNDS, &mut clients, |client| send(client, 0, 2).first_delta);
     let measure = format!("First delta of a stream that then pauses for {}", Amount::Time(PAUSE));
     compare(&measure, ours, "direct", direct, Target::AtMost(Amount::Time(PAUSE / 2)));
 
     assert!(gateway.wait().unwrap().success());
     assert_eq!(said.filter(|line| line == METERED).count(), ROUNDS + SLOW_ROUNDS);
-    assert!(model.requests().iter().all(|request| request.body == body));
+    assert!(model.requests().iter().all(|request| bodies.contains(&request.body)));
 }
 
 fn client(url: &str, key: &str) -> Provider {
@@ -106,8 +113,16 @@ pub fn serve(upstream: &str, config: &Path) {
         }
     });
     runtime().block_on(async {
-        let (gateway, mut edges) =
-            Gateway::start(client(upstream, KEY), budget, ledger, PATIENCE, observer).await.unwrap();
+        let (gateway, mut edges) = Gateway::start(
+            client(upstream, KEY),
+            budget,
+            ledger,
+            PATIENCE,
+            knowing_secrets(config),
+            observer,
+        )
+        .await
+        .unwrap();
         tokio::spawn(async move {
             while let Some((_, passage)) = edges.next().await {
                 passage.allow();

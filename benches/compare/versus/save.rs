@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use guard::{Locks, Scope};
+use guard::{Locks, Scope, Terms};
 use harness::succeed;
 use protocol::calls::Caller;
 use tempfile::TempDir;
@@ -81,9 +81,12 @@ pub fn start_timeline(root: &Path, scope: &str, store: &Path) -> (Timeline, Temp
         guard_file: run.path().join("guard.json"),
     };
     let start = Start {
-        scope: &Scope::parse(&[scope]).unwrap(),
-        locks: Locks::Hold,
-        caller: &Caller::default(),
+        terms: Terms {
+            scope: &Scope::parse(&[scope]).unwrap(),
+            locks: Locks::Hold,
+            caller: &Caller::default(),
+            hidden: &[],
+        },
         cache_dir: &store.join("cache"),
         earlier: &[],
     };

@@ -96,6 +96,32 @@ impl Git {
         is_ignored && !top.is_some_and(|top| top.may_track(path.strip_prefix(top_dir).unwrap_or(&path)))
     }
 
+    /// Whether the file is in the index of its repository, for sure.
+    pub fn tracks(&self, file: &Path) -> bool {
+        let path = self.root.join(file);
+        let way = self.way_from_top(path.parent().unwrap_or(&path));
+        let Some((top_dir, Some(top))) = way.first().map(|(dir, rules)| (dir, &rules.top)) else {
+            return false;
+        };
+        top.tracked()
+            .is_some_and(|tracked| tracked.has_at_or_below(path.strip_prefix(top_dir).unwrap_or(&path)))
+    }
+
+    pub fn is_top(dir: &Path) -> bool {
+        repository::dirs_of(dir).is_some()
+    }
+
+    /// Where the repository of `dir` keeps its data, which for a worktree or submodule is outside its top.
+    /// A repository that is the home or above it is not the project's.
+    pub fn data_dirs(dir: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+        let mut tops = dir.ancestors().take_while(|top| !home.is_some_and(|home| home.starts_with(top)));
+        let Some((own, common)) = tops.find_map(repository::dirs_of) else { return Vec::new() };
+        let borrowed =
+            read_text(&common.join("objects/info/alternates"), MAX_RULES_BYTES).unwrap_or_default();
+        let borrowed: Vec<PathBuf> = borrowed.lines().map(|line| common.join("objects").join(line)).collect();
+        [own, common].into_iter().chain(borrowed).filter_map(|dir| dir.canonicalize().ok()).collect()
+    }
+
     /// Where `HEAD` stands in each repository, by the absolute path of its top.
     pub fn head_stamps(&self) -> BTreeMap<String, HeadStamp> {
         let Source::Frozen(frozen) = &self.source else { return BTreeMap::new() };
@@ -149,10 +175,13 @@ impl Git {
 }
 
 impl Top {
+    fn tracked(&self) -> Option<&TrackedPaths> {
+        self.tracked.get_or_init(|| self.repository.tracked_paths().or_log("read Git's index")).as_ref()
+    }
+
     /// An index that cannot be read may track anything.
     fn may_track(&self, path: &Path) -> bool {
-        let tracked = self.tracked.get_or_init(|| self.repository.tracked_paths().or_log("read Git's index"));
-        tracked.as_ref().is_none_or(|tracked| tracked.has_at_or_below(path))
+        self.tracked().is_none_or(|tracked| tracked.has_at_or_below(path))
     }
 }
 

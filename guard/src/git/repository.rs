@@ -31,19 +31,24 @@ pub struct HeadStamp {
     tables: Option<Vec<u8>>,
 }
 
+/// The Git directory of the work tree that starts at `top`, and the one that it shares with other work trees.
+pub fn dirs_of(top: &Path) -> Option<(PathBuf, PathBuf)> {
+    let dot_git = top.join(".git");
+    // In a worktree or submodule `.git` is a file that names the real directory.
+    let git_dir =
+        if dot_git.is_file() { gix_discover::path::from_gitdir_file(&dot_git).ok()? } else { dot_git };
+    if !git_dir.join("HEAD").exists() || git_dir.to_str().is_none() {
+        return None;
+    }
+    let shared = gix_discover::path::from_plain_file(&git_dir.join("commondir")).and_then(Result::ok);
+    let common_dir = git_dir.join(shared.unwrap_or_default());
+    Some((git_dir, common_dir))
+}
+
 impl Repository {
     /// The repository whose work tree starts at `top`, if there is one.
     pub fn at(top: &Path, caller: &Caller) -> Option<Self> {
-        let dot_git = top.join(".git");
-        // In a worktree or submodule `.git` is a file that names the real directory.
-        let git_dir =
-            if dot_git.is_file() { gix_discover::path::from_gitdir_file(&dot_git).ok()? } else { dot_git };
-        if !git_dir.join("HEAD").exists() || git_dir.to_str().is_none() {
-            return None;
-        }
-        let shared = gix_discover::path::from_plain_file(&git_dir.join("commondir")).and_then(Result::ok);
-        let common_dir = git_dir.join(shared.unwrap_or_default());
-
+        let (git_dir, common_dir) = dirs_of(top)?;
         let mut var = |name: &str| caller.var(name).map(Into::into);
         let interpolation = gix_config::path::interpolate::Context {
             home_dir: caller.var("HOME").map(Path::new),

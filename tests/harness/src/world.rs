@@ -60,8 +60,8 @@ impl World {
     pub fn with(setup: Setup, model: Model) -> Self {
         let temp = tempfile::Builder::new().prefix("world-").tempdir().unwrap();
         let root = temp.path().canonicalize().unwrap();
-        let [home, project, bin] = ["home", "project", "bin"].map(|name| root.join(name));
-        for dir in [&home, &project, &bin] {
+        let [home, project, bin, signals] = ["home", "project", "bin", "signals"].map(|name| root.join(name));
+        for dir in [&home, &project, &bin, &signals] {
             fs::create_dir(dir).unwrap();
         }
         for program in ["deepseek-subagent", "deepseek-subagent-mcp"] {
@@ -74,7 +74,8 @@ impl World {
             symlink("/usr/bin/false", bin.join(manager)).unwrap();
         }
         let text = |path: &Path| path.to_str().unwrap().to_owned();
-        let path = format!("{}:{}", text(&bin), std::env::var("PATH").unwrap());
+        // A sandboxed command can wait for a file in `../signals`, which it sees because that is on the PATH.
+        let path = format!("{}:{}:{}", text(&bin), text(&signals), std::env::var("PATH").unwrap());
         let env = [
             ("HOME", text(&home)),
             ("PATH", path),

@@ -1,0 +1,204 @@
+//! The programs that the caller can run, with their installations, package caches and harmless settings.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::Surroundings;
+use super::entries::is_in_codex_minimal;
+use crate::credentials::{has_credential_name, is_harmless_npmrc};
+use crate::names;
+
+/// Variables that name a toolchain's own directory.
+pub const TOOLCHAIN_HOME_VARS: &[&str] = &[
+    "RUSTUP_HOME",
+    "GOROOT",
+    "GOMODCACHE",
+    "JAVA_HOME",
+    "ANDROID_HOME",
+    "DOTNET_ROOT",
+    "NVM_DIR",
+    "FNM_DIR",
+    "VOLTA_HOME",
+    "PNPM_HOME",
+    "COREPACK_HOME",
+    "BUN_INSTALL",
+    "PYENV_ROOT",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "UV_PYTHON_INSTALL_DIR",
+    "POETRY_HOME",
+    "POETRY_VIRTUALENVS_PATH",
+    "WORKON_HOME",
+    "GEM_HOME",
+    "GEM_PATH",
+    "BUNDLE_PATH",
+    "RBENV_ROOT",
+    "ASDF_DIR",
+    "ASDF_DATA_DIR",
+    "MISE_DATA_DIR",
+    "DEVELOPER_DIR",
+    "SDKROOT",
+    "PKG_CONFIG_PATH",
+];
+
+/// Of these directories only some parts are read, since they hold logins or the user's own projects too.
+const PARTLY_READ: [(&str, &str, &[&str]); 2] = [
+    ("CARGO_HOME", ".cargo", &["bin", "registry", "git", "config.toml", "config"]),
+    ("GOPATH", "go", &["bin", "pkg"]),
+];
+
+/// Under the home: what version managers install, and the packages that builds need offline.
+const IN_THE_HOME: &str = ".rustup .nvm .volta .fnm .nodenv .bun/install .deno .pnpm-store .yarn/berry .npm/_cacache .npm/_npx \
+    .pyenv .virtualenvs .conda/envs .conda/pkgs .rbenv .rvm .rubies .gem/ruby .bundle/ruby .asdf .sdkman/candidates .jenv \
+    .m2/repository .m2/wrapper .gradle/caches .gradle/wrapper .gradle/jdks .ivy2/cache .nuget/packages .pub-cache/hosted \
+    .pub-cache/git .hex/packages .mix/archives .cabal/store .ghcup .opam sdk .nix-profile .local/lib .local/pipx/venvs \
+    .local/state/mise Library/pnpm Library/Python Library/Java Library/Android/sdk Library/Fonts";
+
+/// Under `~/.local/share`, and on a Mac under `~/Library/Application Support` too.
+const IN_DATA_DIRS: &str =
+    "uv/python uv/tools pnpm fnm mise pypoetry/venv virtualenvs pipx/venvs hatch pdm/venvs gem mamba fonts";
+
+/// Under `~/.cache`, and on a Mac under `~/Library/Caches` too.
+const IN_CACHE_DIRS: &str =
+    "pypoetry/virtualenvs uv node/corepack yarn Yarn pnpm deno ms-playwright puppeteer Cypress coursier";
+
+/// Under the home: settings that tools need in order to behave as they do in a terminal. Any secret in them is redacted.
+const HARMLESS_SETTINGS: &str = ".gitconfig .gitignore .gitignore_global .config/git/config .config/git/ignore \
+    .config/git/attributes .tool-versions .asdfrc .python-version .node-version .nvmrc .ruby-version .config/mise/config.toml \
+    .config/go/env .config/pypoetry/config.toml .config/uv/uv.toml .bundle/config .condarc .m2/toolchains.xml .editorconfig";
+
+/// The same, under `~/Library/Application Support`.
+const HARMLESS_MACOS_SETTINGS: &str = "go/env pypoetry/config.toml";
+
+/// The directory above a `bin` is an installation if it has one of these.
+const INSTALLATION_PARTS: [&str; 9] = [
+    "lib",
+    "lib64",
+    "libexec",
+    "pyvenv.cfg",
+    "conda-meta",
+    "versions",
+    "installs",
+    "pkg/tool",
+    "codex-package.json",
+];
+
+pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet<PathBuf> {
+    let caller = &around.caller;
+    let paths_in =
+        |name| std::env::split_paths(caller.var(name).unwrap_or_default()).filter(|path| path.is_absolute());
+    let written_home = paths_in("HOME").next();
+    let mut wanted: Vec<PathBuf> = TOOLCHAIN_HOME_VARS.iter().flat_map(|name| paths_in(name)).collect();
+    for (variable, default, parts) in PARTLY_READ {
+        for dir in paths_in(variable).chain(written_home.iter().map(|home| home.join(default))) {
+            wanted.extend(parts.iter().map(|part| dir.join(part)));
+        }
+    }
+    if let Some(home) = &written_home {
+        for (bases, names) in [
+            (&[""][..], IN_THE_HOME),
+            (&[""], HARMLESS_SETTINGS),
+            (&[".local/share", "Library/Application Support"], IN_DATA_DIRS),
+            (&[".cache", "Library/Caches"], IN_CACHE_DIRS),
+            (&["Library/Application Support"], HARMLESS_MACOS_SETTINGS),
+        ] {
+            wanted.extend(
+                bases.iter().flat_map(|base| names.split(' ').map(move |name| home.join(base).join(name))),
+            );
+        }
+        wanted.extend([home.join(".npmrc")].into_iter().filter(|npmrc| is_harmless_npmrc(npmrc)));
+    }
+
+    let mut readable = BTreeSet::new();
+    for path in wanted {
+        add(&path, home, root, &mut readable);
+    }
+    for program in &around.codex {
+        add_program(program, home, root, &mut readable);
+    }
+    for bin in paths_in("PATH") {
+        add_installation(&bin, home, root, &mut readable);
+        if !is_in_codex_minimal(&bin) || bin.starts_with("/usr/local") {
+            let programs = bin.read_dir().into_iter().flatten().flatten();
+            for link in programs.filter(|program| program.file_type().is_ok_and(|kind| kind.is_symlink())) {
+                add_program(&link.path(), home, root, &mut readable);
+            }
+        }
+    }
+    readable
+}
+
+/// Adds a path as it is written and as it really is, unless it would open the home or the project's neighbours.
+fn add(path: &Path, home: Option<&Path>, root: &Path, readable: &mut BTreeSet<PathBuf>) {
+    let Ok(real) = path.canonicalize() else { return };
+    let is_too_wide = root.starts_with(&real)
+        || home.is_some_and(|home| home.starts_with(&real) || real == home.join(".local"));
+    if !is_too_wide && !real.starts_with(root) {
+        let is_plain = !path.iter().any(|part| part == "..") && !path.starts_with(root);
+        readable.extend(is_plain.then(|| path.components().collect()));
+        readable.insert(real);
+    }
+}
+
+/// Adds a directory of programs and, if they are part of an installation, all of that.
+fn add_installation(bin: &Path, home: Option<&Path>, root: &Path, readable: &mut BTreeSet<PathBuf>) {
+    add(bin, home, root, readable);
+    for bin in [Some(bin.to_owned()), bin.canonicalize().ok()].into_iter().flatten() {
+        if let Some(modules) = bin.ancestors().filter(|dir| dir.ends_with("node_modules")).last() {
+            add(modules, home, root, readable);
+        }
+        let Some(prefix) =
+            bin.parent().filter(|_| names::is_named(&bin, &["bin", "sbin", "shims", "condabin"]))
+        else {
+            continue;
+        };
+        if INSTALLATION_PARTS.iter().any(|part| prefix.join(part).exists()) && !names::has_manifest(prefix) {
+            add(prefix, home, root, readable);
+        }
+    }
+}
+
+/// Adds each place that a program's symlinks lead through.
+pub fn add_program(program: &Path, home: Option<&Path>, root: &Path, readable: &mut BTreeSet<PathBuf>) {
+    const MAX_LINKS: usize = 8;
+    let next = |link: &PathBuf| Some(link.parent()?.canonicalize().ok()?.join(link.read_link().ok()?));
+    // A link on the PATH lies in a directory that has been added already.
+    let is_added = program.is_symlink() && program.parent().is_some_and(|dir| readable.contains(dir));
+    for place in std::iter::successors(Some(program.to_owned()), next).take(MAX_LINKS).skip(is_added.into()) {
+        let Some(dir) = place.parent().filter(|dir| !is_in_codex_minimal(dir)) else { continue };
+        if names::is_named(dir, &["bin"]) || dir.iter().any(|part| part == "node_modules") {
+            add_installation(dir, home, root, readable);
+            // A virtual environment runs on the interpreter that made it.
+            let interpreter =
+                dir.join("python").canonicalize().ok().filter(|_| dir.with_file_name("pyvenv.cfg").exists());
+            if let Some(bin) = interpreter.as_deref().and_then(Path::parent) {
+                add_installation(bin, home, root, readable);
+            }
+        } else if !place.is_symlink() && place.is_file() {
+            add(&place, home, root, readable);
+        }
+    }
+}
+
+/// The readable files, which are settings. Adds to `hidden` the logins that lie at the top of a readable directory.
+pub fn settings_in(readable: &BTreeSet<PathBuf>, hidden: &mut BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    let is_login = |path: &PathBuf| {
+        let name = names::lowercase_name(path);
+        let stem = name.trim_start_matches('.').split('.').next().unwrap_or_default();
+        has_credential_name(path) || ["credentials", "auth", "token", "secrets", "npmrc"].contains(&stem)
+    };
+    let mut settings = BTreeSet::new();
+    for path in readable.iter().filter(|path| !is_in_codex_minimal(path)) {
+        match path.read_dir() {
+            Ok(children) if !path.ends_with("bin") => {
+                let logins = children.flatten().map(|child| child.path()).filter(is_login);
+                hidden.extend(
+                    logins.filter_map(|login| login.canonicalize().ok()).filter(|login| login.is_file()),
+                );
+            }
+            Ok(_) => {}
+            Err(_) => drop(settings.insert(path.clone())),
+        }
+    }
+    settings
+}

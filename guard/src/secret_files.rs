@@ -1,0 +1,289 @@
+//! Finds the files whose values the redactor must know, and reads them again when they change.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use protocol::calls::Caller;
+use protocol::text::read_text;
+use redact::{Format, Secrecy, Secret, Setting};
+
+use crate::credentials::{is_credential, is_dotenv, is_dotenv_example};
+use crate::git::Git;
+use crate::names;
+use crate::outside::Reach;
+use crate::survey::Leads;
+
+/// A new file in a deeper locked directory is not noticed until the next turn.
+pub const MAX_WATCHED_DIRS: usize = 1000;
+
+/// Besides credentials. The most secret and the shallowest go first.
+const MAX_WATCHED_FILES: usize = 1000;
+
+const MAX_FILE_BYTES: u64 = 256 << 10;
+
+/// A longer text with a name such as `passwords.txt` is documentation.
+const MAX_BARE_SECRET_BYTES: u64 = 400;
+
+/// Configuration that Git does not ignore is read down to this depth. Below it lie fixtures and translations.
+const MAX_SHARED_DEPTH: usize = 2;
+
+/// File times come from a clock that lags.
+const CLOCK_LAG: Duration = Duration::from_millis(50);
+
+pub struct SecretFiles {
+    root: PathBuf,
+    caller: Caller,
+    git: Git,
+    /// Both hold absolute paths.
+    dirs: BTreeSet<PathBuf>,
+    files: BTreeMap<PathBuf, Secrecy>,
+    unread: BTreeSet<PathBuf>,
+    last_look: SystemTime,
+    /// The project's paths and example files, in which nothing is secret.
+    public: String,
+}
+
+/// A quick test by name, which every file of a project meets.
+pub fn may_be_settings(path: &Path) -> bool {
+    const SOURCE: [&str; 14] = [
+        ".c", ".h", ".rs", ".go", ".java", ".cpp", ".md", ".rst", ".tsx", ".jsx", ".css", ".html", ".png",
+        ".svg",
+    ];
+    !names::ends_with(path, &SOURCE) && format_of(path).is_some() && !names::is_lockfile(path)
+}
+
+fn format_of(path: &Path) -> Option<Format> {
+    match Format::of(path) {
+        Some(Format::Code) => {
+            let name = names::lowercase_name(path);
+            ["secret", "credential", "settings", "config", "env"]
+                .iter()
+                .any(|word| name.contains(word))
+                .then_some(Format::Code)
+        }
+        None => has_secret_name(path).then_some(Format::Lines),
+        format => format,
+    }
+}
+
+fn has_secret_name(path: &Path) -> bool {
+    let name = names::lowercase_name(path);
+    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphabetic()).collect();
+    let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+    let is_plain_text = path.extension().is_none_or(|extension| extension == "txt");
+    match Format::of(path) {
+        Some(Format::Dotenv) => !is_dotenv_example(path),
+        Some(_) => has(&["secret", "secrets", "credential", "credentials", "tfvars", "tfstate"]),
+        None => {
+            is_plain_text
+                && !has(&["public", "pub"])
+                && has(&[
+                    "secret",
+                    "secrets",
+                    "credentials",
+                    "token",
+                    "password",
+                    "passwords",
+                    "key",
+                    "apikey",
+                    "pgpass",
+                ])
+        }
+    }
+}
+
+impl SecretFiles {
+    /// `scanned_at` is when the scan that gave the leads began.
+    pub fn new(root: &Path, leads: &Leads, reach: &Reach, scanned_at: SystemTime) -> Self {
+        let caller = reach.around.caller.clone();
+        let mut watch = Self {
+            root: root.to_owned(),
+            git: Git::on_disk(root, &caller),
+            caller,
+            dirs: leads.dirs.iter().map(|dir| root.join(dir)).collect(),
+            files: BTreeMap::new(),
+            unread: BTreeSet::new(),
+            last_look: scanned_at,
+            public: format!("{}\n{}", root.display(), leads.listing),
+        };
+        let mut candidates = Vec::new();
+        let neighbours = reach.neighbours.iter().map(|(dir, leads)| (dir.as_path(), leads));
+        for (dir, leads) in [(root, leads)].into_iter().chain(neighbours) {
+            for credential in
+                leads.credentials.iter().chain(&leads.outside_credentials).map(|file| dir.join(file))
+            {
+                let is_opened = reach.around.opens(&credential, root);
+                watch.add(credential, if is_opened { Secrecy::Sensitive } else { Secrecy::Private });
+            }
+            for file in leads.settings_files.iter().chain(&leads.manifests) {
+                let depth = file.iter().count();
+                candidates.extend(
+                    watch.secrecy_of(&dir.join(file), depth).map(|secrecy| (secrecy, depth, dir.join(file))),
+                );
+            }
+        }
+        candidates.sort_by_key(|(secrecy, depth, _)| (Reverse(*secrecy), *depth));
+        for (secrecy, _, file) in candidates.into_iter().take(MAX_WATCHED_FILES) {
+            if is_dotenv_example(&file) {
+                watch.public.push_str(&read_text(&file, MAX_FILE_BYTES).unwrap_or_default());
+            }
+            watch.add(file, secrecy);
+        }
+        for path in &reach.settings_files {
+            let is_hidden = reach.around.hidden.contains(path);
+            let is_opened = reach.around.readable.contains(path);
+            let secrecy = if is_hidden {
+                Secrecy::Private
+            } else if is_opened {
+                Secrecy::Sensitive
+            } else {
+                Secrecy::Local
+            };
+            for file in files_at(path) {
+                watch.add(file, secrecy);
+            }
+        }
+        watch.public = spelled_alike(&watch.public);
+        watch
+    }
+
+    /// Has the next [`SecretFiles::news`] read a file of the project that has changed.
+    pub fn notice(&mut self, path: &Path) {
+        let file = self.root.join(path);
+        if self.files.contains_key(&file) {
+            self.unread.insert(file);
+        } else if is_credential(&self.root, path) {
+            self.add(file, Secrecy::Private);
+        } else if may_be_settings(path)
+            && let Some(secrecy) = self.secrecy_of(&file, path.iter().count())
+            && (secrecy >= Secrecy::Sensitive || self.files.len() < 2 * MAX_WATCHED_FILES)
+        {
+            self.add(file, secrecy);
+        }
+    }
+
+    /// The secrets in the files that are new or have changed since the last call. This blocks.
+    pub fn news(&mut self) -> Vec<Secret> {
+        let since = std::mem::replace(&mut self.last_look, SystemTime::now()) - CLOCK_LAG;
+        let mut changed_dirs: Vec<PathBuf> =
+            self.dirs.iter().filter(|dir| has_changed(dir, since)).cloned().collect();
+        while let Some(dir) = changed_dirs.pop() {
+            for child in dir.read_dir().into_iter().flatten().flatten() {
+                let (path, Ok(kind)) = (child.path(), child.file_type()) else { continue };
+                let Ok(relative) = path.strip_prefix(&self.root) else { continue };
+                if !kind.is_dir() && !self.files.contains_key(&path) && has_changed(&path, since) {
+                    self.notice(relative);
+                } else if kind.is_dir() && self.is_worth_watching(&path) && self.dirs.insert(path.clone()) {
+                    changed_dirs.push(path);
+                }
+            }
+        }
+        self.unread.extend(self.files.keys().filter(|file| has_changed(file, since)).cloned());
+        std::mem::take(&mut self.unread).iter().flat_map(|file| self.secrets_in(file)).collect()
+    }
+
+    /// The secrets among variables that the user passes on.
+    pub fn in_variables(&self, names: &[String]) -> Vec<Secret> {
+        let values = names.iter().filter_map(|name| Some(Setting::new(name, self.caller.var(name)?)));
+        redact::secrets_in(&values.collect::<Vec<_>>(), Secrecy::Sensitive, &|_| false)
+    }
+
+    fn is_worth_watching(&self, dir: &Path) -> bool {
+        let is_made_by_a_tool =
+            || names::is_git(dir) || names::is_dependency_dir(dir) || dir.join("CACHEDIR.TAG").exists();
+        self.dirs.len() < 2 * MAX_WATCHED_DIRS && !self.dirs.contains(dir) && !is_made_by_a_tool()
+    }
+
+    fn add(&mut self, file: PathBuf, secrecy: Secrecy) {
+        self.unread.insert(file.clone());
+        self.files.entry(file).or_insert(secrecy);
+    }
+
+    /// Of a settings file that is no credential; `None` if it need not be read.
+    fn secrecy_of(&self, file: &Path, depth: usize) -> Option<Secrecy> {
+        let format = format_of(file)?;
+        let is_ignored = || self.git.ignores(file, false);
+        if format == Format::Code {
+            is_ignored().then(|| if has_secret_name(file) { Secrecy::Sensitive } else { Secrecy::Local })
+        } else if Format::of(file).is_none()
+            && !is_ignored()
+            && file.metadata().ok()?.len() > MAX_BARE_SECRET_BYTES
+        {
+            None
+        } else if has_secret_name(file) && !self.git.tracks(file) {
+            Some(if is_ignored() || depth <= MAX_SHARED_DEPTH {
+                Secrecy::Private
+            } else {
+                Secrecy::Sensitive
+            })
+        } else if has_secret_name(file) {
+            Format::of(file).map(|_| Secrecy::Sensitive)
+        } else if is_ignored() {
+            Some(Secrecy::Local)
+        } else {
+            (depth <= MAX_SHARED_DEPTH).then_some(Secrecy::Shared)
+        }
+    }
+
+    fn secrets_in(&self, file: &Path) -> Vec<Secret> {
+        let Some(&secrecy) = self.files.get(file) else { return Vec::new() };
+        let format = if is_dotenv(file) { Format::Dotenv } else { Format::of(file).unwrap_or(Format::Lines) };
+        let is_small =
+            secrecy == Secrecy::Private || file.metadata().is_ok_and(|found| found.len() <= MAX_FILE_BYTES);
+        let mut versions: Vec<String> =
+            Vec::from_iter(is_small.then(|| read_text(file, MAX_FILE_BYTES).ok()).flatten());
+        if secrecy >= Secrecy::Sensitive && self.git.tracks(file) {
+            versions.extend(self.in_git(file));
+        }
+        let is_public = |value: &str| self.public.contains(&spelled_alike(value));
+        let texts = versions.iter().filter(|text| !text.contains('\0'));
+        texts.flat_map(|text| redact::secrets_in_file(text, format, secrecy, &is_public)).collect()
+    }
+
+    /// The staged and the committed version of a tracked file, which `git diff` shows.
+    fn in_git(&self, file: &Path) -> Vec<String> {
+        let (Some(dir), Some(name)) = (file.parent(), file.file_name()) else { return Vec::new() };
+        let version = |revision: &str| {
+            let mut git = Command::new("git");
+            git.env_clear()
+                .envs(["PATH", "HOME"].iter().filter_map(|name| Some((name, self.caller.var(name)?))));
+            git.env("GIT_NO_LAZY_FETCH", "1").current_dir(dir).stdin(Stdio::null());
+            let output = git.args(["cat-file", "blob"]).arg(Path::new(revision).join(name)).output().ok()?;
+            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+        };
+        [":.", "HEAD:."].into_iter().filter_map(version).collect()
+    }
+}
+
+/// So that `Order_Calculator` counts as part of the path `order-calculator`.
+fn spelled_alike(text: &str) -> String {
+    text.to_lowercase().replace(['-', ' '], "_")
+}
+
+fn has_changed(path: &Path, since: SystemTime) -> bool {
+    let Ok(found) = path.metadata() else { return false };
+    let changed_at = UNIX_EPOCH
+        + Duration::new(found.ctime().unsigned_abs(), u32::try_from(found.ctime_nsec()).unwrap_or(0));
+    // Some volumes round their times down, by as much as two seconds.
+    changed_at + Duration::from_secs(if found.ctime_nsec() == 0 { 2 } else { 0 }) >= since
+}
+
+/// The file itself or, of a directory, the settings files in its top two levels.
+fn files_at(path: &Path) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path.to_owned()];
+    }
+    let children = |dir: &Path| {
+        dir.read_dir().into_iter().flatten().flatten().map(|child| child.path()).take(200).collect::<Vec<_>>()
+    };
+    let below = children(path)
+        .into_iter()
+        .flat_map(|child| if child.is_dir() { children(&child) } else { vec![child] });
+    below
+        .filter(|file| is_credential(path, file) || has_secret_name(file) || file.ends_with("config"))
+        .collect()
+}
