@@ -178,3 +178,46 @@ fn hide_around(dir: &Path, open: &BTreeSet<&Path>, hidden: &mut BTreeSet<PathBuf
 fn deny_entry(path: &Path) -> String {
     names::literal(path).map_or_else(|| path.to_string_lossy().replace(['*', '[', ']'], "?"), str::to_owned)
 }
+
+#[cfg(test)]
+mod tests {
+    use protocol::calls::Caller;
+
+    use super::*;
+    use crate::{Leads, Surroundings};
+
+    /// The entries at or below a made-up home, for a project in `~/Documents/code/app`.
+    fn in_the_home(platform: Platform) -> Vec<String> {
+        let temp = tempfile::tempdir().unwrap();
+        let home = temp.path().canonicalize().unwrap();
+        let files = "Documents/code/app/a Documents/code/other/a Documents/letter Desktop/a .cargo/bin/cargo \
+            .cargo/credentials.toml .gitconfig .zshrc Library/Keychains/a Library/pnpm/a Library/ours/a";
+        for file in files.split_whitespace().map(|name| home.join(name)) {
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, "").unwrap();
+        }
+        let caller =
+            Caller { env: [("HOME".into(), home.to_str().unwrap().into())].into(), ..Caller::default() };
+        let around =
+            Surroundings { caller, config_dir: home.join("Library/ours"), ..Surroundings::default() };
+        let entries = Reach::find(&home.join("Documents/code/app"), &Leads::default(), around)
+            .entries(platform, Occupant::Subagent);
+        let shown = entries
+            .iter()
+            .filter_map(|(path, access)| Some(format!("{access:?} ~{}", path.strip_prefix(home.to_str()?)?)));
+        shown.collect()
+    }
+
+    #[test]
+    fn linux_lists_what_is_readable_and_macos_denies_the_rest() {
+        assert_eq!(
+            in_the_home(Platform::Linux),
+            ["Read ~/.cargo/bin", "Read ~/.gitconfig", "Read ~/Library/pnpm"]
+        );
+        let denied = ".cargo/credentials.toml .zshrc Desktop Documents/code/other Documents/letter Library/Keychains Library/ours";
+        assert_eq!(
+            in_the_home(Platform::MacOs),
+            denied.split(' ').map(|name| format!("Deny ~/{name}")).collect::<Vec<_>>()
+        );
+    }
+}
