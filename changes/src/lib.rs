@@ -57,7 +57,7 @@ pub use record::{Record, Recorded};
 pub use revert::{Direction, Naming, Reversion, Revert, Reverted, revert};
 pub use save::save;
 pub use scan::scan;
-pub use series::Series;
+pub use series::{Rewrite, Series};
 pub use stat::Kind;
 pub use tracker::{Attributed, Coverage, Extent, Rules, Seen, Shape, Sharing, Tracker};
 pub use tree::{Entry, Tree};

@@ -161,19 +161,6 @@ impl Record {
         entries.map(|entry| entry.bytes.clone()).collect()
     }
 
-    /// Calls `visit` with each file's path and its part of the diff.
-    pub fn for_each_patch(&self, mut visit: impl FnMut(&Path, &[u8])) -> Result<(), Error> {
-        let path = Self::diff_path(&self.dir);
-        let diff = std::fs::File::open(&path).context("open", &path)?;
-        let mut patch = Vec::new();
-        for entry in &self.manifest.diff {
-            patch.resize((entry.bytes.end - entry.bytes.start) as usize, 0);
-            diff.read_exact_at(&mut patch, entry.bytes.start).context("read", &path)?;
-            visit(path_of(&entry.path), &patch);
-        }
-        Ok(())
-    }
-
     /// Whether a path that the job changed is still as the job left it.
     pub fn is_as_left(&self, root: &Path, path: &Path) -> bool {
         let history = self.manifest.history(path);

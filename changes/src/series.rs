@@ -7,9 +7,19 @@ use std::sync::Arc;
 
 use crate::contents::Contents;
 use crate::diff::{self, Net};
+use crate::edit::{State, StepNumber};
 use crate::manifest::History;
 use crate::undo_log::UndoLog;
 use crate::{Baseline, Error, Record, tracker};
+
+/// One file's change. A side on which it does not exist is empty.
+#[derive(Clone, Copy)]
+pub struct Rewrite<'a> {
+    pub path: &'a Path,
+    pub earlier_path: &'a Path,
+    pub before: &'a [u8],
+    pub after: &'a [u8],
+}
 
 /// A list of steps with their contents.
 pub struct Series {
@@ -43,6 +53,38 @@ impl Series {
             joined.insert(path, history);
         }
         Ok(Self { histories: joined.into_values().collect(), contents })
+    }
+
+    /// The steps of one record that come after `step`.
+    pub fn after(record: &Record, step: StepNumber) -> Self {
+        let mut contents = Contents::default();
+        contents.add_shelf(Arc::clone(&record.shelf));
+        let later_part = |history: &History| {
+            let edits: Vec<_> = history.edits.iter().filter(|edit| edit.step > step).cloned().collect();
+            Some(History { path: history.path.clone(), edits, end: history.end.clone(), end_stamp: None })
+                .filter(History::is_in_diff)
+        };
+        Self { histories: record.manifest.histories.iter().filter_map(later_part).collect(), contents }
+    }
+
+    /// Calls `visit` with each file in the diff whose contents are stored and are small enough to show.
+    pub fn for_each_rewrite(&self, mut visit: impl FnMut(Rewrite)) -> Result<(), Error> {
+        let load = |state: &State| match state {
+            State::File { hash, .. } => hash.map_or(Ok(None), |hash| self.contents.load(hash)),
+            _ => Ok(Some(Arc::default())),
+        };
+        for net in diff::net_changes(&self.histories, &self.contents)? {
+            let Some(((before, _), (_, after))) = net.pieces.first().zip(net.pieces.last()) else { continue };
+            if let Some((before, after)) = load(before)?.zip(load(after)?) {
+                visit(Rewrite {
+                    path: net.path,
+                    earlier_path: net.from.unwrap_or(net.path),
+                    before: &before,
+                    after: &after,
+                });
+            }
+        }
+        Ok(())
     }
 
     /// How many files and symlinks the diff has.

@@ -21,6 +21,13 @@ pub enum Command {
     Run(Run),
     /// Send feedback into an ended task's conversation
     Continue(Continue),
+    /// Run a task's check again or, with a command and no id, try that in the sandbox; both are free
+    Check {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        start: Start,
+    },
     /// List the latest tasks
     List {
         /// Only the project at or above this directory

@@ -54,6 +54,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
     match command {
         Command::Run(run) => tasks::run_task(app, run).await,
         Command::Continue(follow_up) => tasks::continue_task(app, follow_up).await,
+        Command::Check { which, start } => tasks::check(app, &which, &start).await,
         Command::List { dir, limit } => history::list(app, dir, limit).await,
         Command::Show(which) => tasks::show(app, &which).await,
         Command::Watch(which) => live::watch(app, subject::reference(app, &which).await?).await,

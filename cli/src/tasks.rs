@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use protocol::calls::{self, Cancel, GetResult, Implement};
+use protocol::calls::{self, Cancel, GetResult, Implement, TryCheck};
 use protocol::{ErrorCode, Result, Status, TaskId, TaskView};
 use task::RunDir;
 use task::journal::read_state;
@@ -42,10 +42,34 @@ pub async fn continue_task(app: &App, Continue { id, feedback, allow, start }: C
         request_id: request_id(&start),
         task_id: id,
         feedback,
+        check_only: None,
         allowed_paths: allow,
         test_command: start.test_command.clone(),
     };
     started(app, app.client.call(&call).await?.value, &start).await
+}
+
+pub async fn check(app: &App, which: &Which, start: &Start) -> Result<Exit> {
+    let request_id = request_id(start);
+    let task = match (&which.id, start.test_command.clone()) {
+        (None, Some(test_command)) => {
+            app.client
+                .call(&TryCheck { request_id, workspace_root: absolute(which.dir())?, test_command })
+                .await?
+        }
+        (_, test_command) => {
+            let task_id = reference(app, which).await?;
+            let call = calls::Continue {
+                request_id,
+                task_id,
+                test_command,
+                check_only: Some(true),
+                ..Default::default()
+            };
+            app.client.call(&call).await?
+        }
+    };
+    started(app, task.value, start).await
 }
 
 async fn started(app: &App, task: TaskView, start: &Start) -> Result<Exit> {

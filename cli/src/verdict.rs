@@ -1,7 +1,9 @@
 //! A task as text: the cause first, then the summary, the diffstat, the check and the cost.
 
 use console::{Alignment, StyledObject, measure_text_width, pad_str, style};
-use protocol::{ChangedFile, CheckStatus, Outcome, Result, Status, TaskView, Verification, wire_name};
+use protocol::{
+    Before, ChangedFile, CheckStatus, Outcome, Result, Status, TaskView, Verification, wire_name,
+};
 use serde::Serialize;
 
 use crate::app::App;
@@ -41,6 +43,7 @@ pub fn render(task: &TaskView, subject: &Subject) -> String {
     let mut lines = vec![format!("{}{causes}  {}{follows}", status(outcome.status), subject.heading())];
     lines.extend(outcome.error.iter().map(|error| safe(&error.message)));
     lines.extend(outcome.notes.iter().map(|note| format!("Note: {}", safe(note))));
+    lines.extend(outcome.needs.iter().map(|needs| format!("Needs: {}", one_line(needs))));
     if let Some(seconds) = task.elapsed_seconds {
         lines.push(format!(
             "{} so far; {}",
@@ -172,6 +175,9 @@ fn check(verification: &Verification, repairs: u8) -> String {
     }
     if repairs > 0 {
         line += &format!(", after {}", count(repairs.into(), "repair round"));
+    }
+    if verification.before == Some(Before::Failed) {
+        line += "; it failed before the task";
     }
     let failed = verification.status != CheckStatus::Passed && !verification.output_tail.is_empty();
     let details = failed

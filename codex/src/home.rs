@@ -57,10 +57,12 @@ impl Home {
         for file in ready_made {
             fs::copy(file.path(), self.dir.join(file.file_name()))?;
         }
-        fs::write(self.dir.join("models.json"), catalog(&self.model.name).to_string())
+        Ok(())
     }
 
     pub fn configure(&self, profile: &Profile) -> io::Result<()> {
+        create_private_dir(&self.dir)?;
+        fs::write(self.dir.join("models.json"), catalog(&self.model.name).to_string())?;
         let mut config: Value = toml::from_str(FIXED_CONFIG).map_err(io::Error::other)?;
         config["model"] = json!(self.model.name);
         config["model_reasoning_effort"] = json!(self.model.effort);

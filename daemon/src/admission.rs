@@ -7,10 +7,10 @@ use codex::{Codex, Probe};
 use gateway::{Budget, Ledger};
 use guard::Scope;
 use jiff::Timestamp;
-use protocol::calls::{Audience, Caller, Continue, Implement, Reply};
+use protocol::calls::{Audience, Caller, Continue, Implement, Reply, TryCheck};
 use protocol::{Context, ErrorCode, Result, TaskId, TaskView};
 use redact::Redactor;
-use task::{Identity, Job, Parent, Spec};
+use task::{Identity, Job, ModelAccess, Parent, Spec};
 use tokio::time::Instant;
 
 use crate::context::{Daemon, RequestContext};
@@ -19,7 +19,7 @@ use crate::lookup::Retry;
 use crate::scheduler::{Occupancy, Purpose};
 use crate::settings::Settings;
 use crate::workspace::{Workspace, look_at};
-use crate::{arguments, credentials, db, lookup, permission, view};
+use crate::{arguments, check_command, credentials, db, lookup, permission, view};
 
 pub async fn implement(
     daemon: Arc<Daemon>,
@@ -27,29 +27,59 @@ pub async fn implement(
     request: RequestContext,
 ) -> Result<Reply<TaskView>> {
     let request_id = call.request_id.clone();
-    let spec = arguments::new_task(call)?;
+    admit_new(&daemon, &request_id, arguments::new_task(call)?, request).await
+}
+
+pub async fn try_check(
+    daemon: Arc<Daemon>,
+    call: TryCheck,
+    request: RequestContext,
+) -> Result<Reply<TaskView>> {
+    let request_id = call.request_id.clone();
+    admit_new(&daemon, &request_id, arguments::trial(call)?, request).await
+}
+
+async fn admit_new(
+    daemon: &Daemon,
+    request_id: &str,
+    spec: Spec,
+    request: RequestContext,
+) -> Result<Reply<TaskView>> {
     let path = spec.workspace_root.clone();
     let workspace = look_at(&spec.workspace_root, move || Workspace::open(&path)).await?;
     let spec = Spec { workspace_root: workspace.root().to_owned(), ..spec };
-    admit(&daemon, &request_id, spec, workspace, None, request).await
+    admit(daemon, request_id, spec, workspace, None, request).await
 }
 
 pub async fn continue_task(
     daemon: Arc<Daemon>,
-    call: Continue,
+    mut call: Continue,
     request: RequestContext,
 ) -> Result<Reply<TaskView>> {
-    arguments::requested(call.user_requested, &call.request_id)?;
+    // A check costs nothing, so it needs no consent, and running it twice does no harm.
+    let is_free = call.check_only == Some(true);
+    if is_free && call.request_id.is_empty() {
+        call.request_id = TaskId::random().to_string();
+    }
+    arguments::requested(call.user_requested || is_free, &call.request_id)?;
     let parent_id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
     let earlier = lookup::find_ended(&daemon.tasks, parent_id).await?;
     let request_id = call.request_id.clone();
     let spec = arguments::follow_up(call, db::tasks::spec(daemon.tasks.db().await?, parent_id).await?)?;
     let workspace = Workspace::reopen(&earlier.identity.root).await?;
     let chain = db::chains::up_to(daemon.tasks.db().await?, parent_id).await?;
+    let (mut summary, mut feedback) = (earlier.outcome.summary, Vec::new());
+    for task in chain.iter().rev() {
+        feedback.splice(..0, db::tasks::spec(daemon.tasks.db().await?, task.id).await?.feedback);
+        if summary.is_none() {
+            summary = db::tasks::get(daemon.tasks.db().await?, task.id).await?.outcome.summary;
+        }
+    }
     let parent = Parent {
         task_id: parent_id,
         chain: chain.iter().map(|task| task.id).collect(),
-        summary: earlier.outcome.summary,
+        summary,
+        feedback,
         reverted: chain
             .iter()
             .any(|task| daemon.tasks.unrecorded.get(task.id).unwrap_or(task.reversion) != Reversion::No),
@@ -129,6 +159,8 @@ async fn prepare(
     let dir = daemon.dir.clone();
     let looked_at = workspace.clone();
     let scope = spec.kind.scope().clone();
+    let (calls_a_model, test_command) =
+        (spec.kind.calls_a_model(), spec.kind.test_command().unwrap_or_default().to_vec());
     let (scope, settings, allowances, key, caller) = look_at(workspace.root(), move || {
         let root = looked_at.root();
         let home = caller.var("HOME").map(PathBuf::from);
@@ -138,12 +170,13 @@ async fn prepare(
         let settings = Settings::load(&dir)?;
         let allowances = settings.allowances(root, home.as_deref());
         refuse_hidden(&scope, root, &allowances.hidden)?;
-        let (key, _) = credentials::find(&caller, &dir)?;
+        check_command::find_program(&test_command, root, &scope, &caller)?;
+        let key = calls_a_model.then(|| credentials::find(&caller, &dir)).transpose()?.map(|(key, _)| key);
         Ok((scope, settings, allowances, key, caller))
     })
     .await?;
     spec.kind.set_scope(scope);
-    if spec.model.is_empty() {
+    if spec.model.is_empty() && calls_a_model {
         spec.model.clone_from(&settings.model);
     }
 
@@ -154,13 +187,17 @@ async fn prepare(
             .push(format!("max_cost_usd stays at {}, the user's cap in config.toml.", settings.max_cost_usd));
         spec.max_cost_usd = None;
     }
-    let budget = Budget {
-        price: settings.price_of(&spec.model)?,
-        max_cost_usd: spec.max_cost_usd.unwrap_or(settings.max_cost_usd),
-        daily_cost_usd: settings.daily_cost_usd,
-    };
-    let ledger = Ledger::of(&daemon.dir);
-    protocol::blocking(move || ledger.check(budget.daily_cost_usd)).await?;
+    let mut model_access = None;
+    if let Some(key) = key {
+        let budget = Budget {
+            price: settings.price_of(&spec.model)?,
+            max_cost_usd: spec.max_cost_usd.unwrap_or(settings.max_cost_usd),
+            daily_cost_usd: settings.daily_cost_usd,
+        };
+        let ledger = Ledger::of(&daemon.dir);
+        protocol::blocking(move || ledger.check(budget.daily_cost_usd)).await?;
+        model_access = Some(ModelAccess { base_url: settings.base_url()?, key, budget });
+    }
 
     let probing = daemon.probing.lock().await;
     let codex = Codex::locate(&caller, &daemon.dir).await?;
@@ -169,9 +206,8 @@ async fn prepare(
     Ok(Job {
         spec,
         parent,
-        base_url: settings.base_url()?,
-        key,
-        budget,
+        model_access,
+        baseline_seconds: settings.baseline_seconds.into(),
         verify_timeout_seconds: settings.verify_timeout_seconds,
         stall_seconds: settings.stall_seconds,
         allowances,

@@ -3,15 +3,15 @@
 use std::ops::RangeInclusive;
 
 use guard::Scope;
-use protocol::calls::{Continue, Implement};
+use protocol::calls::{Continue, Implement, TryCheck};
 use protocol::{Error, ErrorCode, Result};
 use task::{Kind, Spec};
 
+use crate::check_command;
 use crate::settings::is_model_name;
 
 const MAX_TEXT_CHARS: usize = 30_000;
 const MAX_REQUEST_ID_CHARS: usize = 200;
-const MAX_COMMAND_BYTES: usize = 64 << 10;
 const TIMEOUT_SECONDS: RangeInclusive<u64> = 60..=3600;
 const REPAIR_ROUNDS: RangeInclusive<u8> = 0..=3;
 
@@ -36,7 +36,7 @@ pub fn new_task(call: Implement) -> Result<Spec> {
         feedback: None,
         kind: Kind::Edit {
             allowed_paths: Scope::parse(&call.allowed_paths)?,
-            test_command: call.test_command.map(command).transpose()?,
+            test_command: call.test_command.map(check_command::parse).transpose()?,
             repair_rounds: in_range("repair_rounds", call.repair_rounds.unwrap_or(1), REPAIR_ROUNDS)?,
         },
         reasoning_effort: call.reasoning_effort.unwrap_or_default(),
@@ -47,17 +47,51 @@ pub fn new_task(call: Implement) -> Result<Spec> {
 }
 
 pub fn follow_up(call: Continue, parent: Spec) -> Result<Spec> {
-    required_text("feedback", &call.feedback, MAX_TEXT_CHARS)?;
     let allowed_paths = match call.allowed_paths {
         Some(paths) => Scope::parse(&paths)?,
         None => parent.kind.scope().clone(),
     };
     let test_command = match call.test_command {
-        Some(argv) => Some(command(argv)?),
+        Some(argv) => Some(check_command::parse(argv)?),
         None => parent.kind.test_command().map(<[String]>::to_vec),
     };
-    let kind = Kind::Edit { allowed_paths, test_command, repair_rounds: parent.kind.repair_rounds() };
-    Ok(Spec { kind, feedback: Some(call.feedback), ..parent })
+    let repair_rounds = parent.kind.repair_rounds();
+    if call.check_only != Some(true) {
+        required_text("feedback", &call.feedback, MAX_TEXT_CHARS)?;
+        if parent.model.is_empty() {
+            return Err(invalid("That only tried a check, and has no conversation to continue.".into()));
+        }
+        let kind = Kind::Edit { allowed_paths, test_command, repair_rounds };
+        return Ok(Spec { kind, feedback: Some(call.feedback), ..parent });
+    }
+    if !call.feedback.trim().is_empty() {
+        return Err(invalid("check_only calls no model, so it takes no feedback.".into()));
+    }
+    let test_command =
+        test_command.ok_or_else(|| invalid("The task has no check. Give a test_command.".into()))?;
+    Ok(Spec {
+        kind: Kind::CheckOnly { allowed_paths, test_command, repair_rounds },
+        feedback: None,
+        ..parent
+    })
+}
+
+/// It has no model, which also keeps it from being a project's latest task.
+pub fn trial(call: TryCheck) -> Result<Spec> {
+    required_text("request_id", &call.request_id, MAX_REQUEST_ID_CHARS)?;
+    let test_command = check_command::parse(call.test_command)?;
+    Ok(Spec {
+        workspace_root: call.workspace_root,
+        task: format!("Try the check: {}", test_command.join(" ")),
+        kind: Kind::CheckOnly { allowed_paths: Scope::EMPTY, test_command, repair_rounds: 0 },
+        context: None,
+        acceptance_criteria: None,
+        feedback: None,
+        reasoning_effort: Default::default(),
+        timeout_seconds: *TIMEOUT_SECONDS.start(),
+        model: String::new(),
+        max_cost_usd: None,
+    })
 }
 
 pub fn requested(user_requested: bool, request_id: &str) -> Result<()> {
@@ -81,21 +115,6 @@ fn within_limit(name: &str, text: &str, max_chars: usize) -> Result<()> {
             Err(invalid(format!("{name} has {chars} characters; the limit is {max_chars}.")))
         }
         _ => Ok(()),
-    }
-}
-
-fn command(argv: Vec<String>) -> Result<Vec<String>> {
-    if argv.first().is_none_or(|program| program.trim().is_empty()) {
-        Err(invalid(
-            "test_command must start with a program, as in [\"npm\",\"test\"]. Leave it out for no check."
-                .into(),
-        ))
-    } else if argv.iter().any(|word| word.contains('\0'))
-        || argv.iter().map(|word| word.len() + 8).sum::<usize>() > MAX_COMMAND_BYTES
-    {
-        Err(invalid(format!("test_command holds a NUL or is over {MAX_COMMAND_BYTES} bytes.")))
-    } else {
-        Ok(argv)
     }
 }
 

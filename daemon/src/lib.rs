@@ -4,6 +4,7 @@
 mod admission;
 mod arguments;
 mod brevity;
+mod check_command;
 mod context;
 pub mod credentials;
 mod db;

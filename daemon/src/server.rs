@@ -30,6 +30,7 @@ pub async fn serve(
     let routes = Routes { router: Router::new(), handover }
         .change(admission::implement)
         .change(admission::continue_task)
+        .change(admission::try_check)
         .change(revert::revert)
         .change(retention::collect)
         .query(results::cancel)

@@ -27,6 +27,7 @@ pub struct Settings {
     pub verify_timeout_seconds: u64,
     #[serde(deserialize_with = "seconds")]
     pub stall_seconds: u64,
+    pub baseline_seconds: u16,
     pub retention_days: u16,
     pub content_cache_mib: u32,
     prices: BTreeMap<String, FlatRates>,
@@ -43,6 +44,7 @@ impl Default for Settings {
             verify_timeout_seconds: 600,
             // DeepSeek hangs up on a request that has been queued for ten minutes.
             stall_seconds: 660,
+            baseline_seconds: 60,
             retention_days: 30,
             content_cache_mib: 1024,
             prices: BTreeMap::new(),

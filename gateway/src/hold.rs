@@ -47,6 +47,10 @@ impl Hold {
         push_event(&mut self.ready, data);
     }
 
+    pub fn has_calls(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     pub fn take_ready(&mut self) -> Bytes {
         self.ready.split().freeze()
     }
@@ -76,6 +80,12 @@ pub fn release(
     Ok((calls, stream.freeze()))
 }
 
+pub fn sign_of_life() -> Bytes {
+    let mut event = BytesMut::new();
+    push_event(&mut event, STILL_ALIVE);
+    event.freeze()
+}
+
 fn push_event(stream: &mut BytesMut, data: &str) {
     for line in data.split('\n') {
         stream.extend_from_slice(b"data: ");
@@ -90,9 +100,10 @@ fn tool_call(item: &Value) -> Option<ToolCall> {
     let text = |value: &Value| value.as_str().map(str::to_owned);
     match item["type"].as_str() {
         Some("message" | "reasoning") => None,
-        Some("custom_tool_call") if item["name"] == "apply_patch" => {
-            Some(ToolCall::Patch(text(&item["input"]).unwrap_or_default()))
-        }
+        Some("custom_tool_call") if item["name"] == "apply_patch" => Some(ToolCall::Patch {
+            id: text(&item["call_id"]).unwrap_or_default(),
+            text: text(&item["input"]).unwrap_or_default(),
+        }),
         _ => {
             let arguments: Value =
                 serde_json::from_str(item["arguments"].as_str().unwrap_or_default()).unwrap_or_default();
@@ -135,7 +146,7 @@ mod tests {
         let restore = |item: &mut Value| Ok(std::mem::replace(&mut item["input"], json!("value")) != "value");
         let (calls, stream) =
             release(vec![event("placeholder").to_string(), "{\n}".into()], restore).unwrap();
-        assert_eq!(calls, [ToolCall::Patch("value".into())]);
+        assert_eq!(calls, [ToolCall::Patch { id: String::new(), text: "value".into() }]);
         assert_eq!(stream, format!("data: {}\n\ndata: {{\ndata: }}\n\n", event("value")));
     }
 

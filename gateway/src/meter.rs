@@ -14,6 +14,9 @@ use crate::report::{Charge, Observer, Report};
 /// Fewer than prose or code needs, so that an estimate errs on the high side.
 const BYTES_PER_TOKEN: u64 = 3;
 
+/// About what an event takes besides its text.
+const DELTA_OVERHEAD_BYTES: usize = 200;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub price: Price,
@@ -54,10 +57,15 @@ impl Meter {
         let ledger = self.ledger.clone();
         blocking(move || ledger.check(daily_cost_usd)).await?;
 
-        let guess = Usage { input_tokens: request_bytes as u64 / BYTES_PER_TOKEN, ..Usage::default() };
-        let charge =
-            PendingCharge { meter: Arc::clone(self), began: Timestamp::now(), guess, settled: false };
-        (self.observer)(Report::Requested { estimate_usd: charge.cost(guess) });
+        let charge = PendingCharge {
+            meter: Arc::clone(self),
+            began: Timestamp::now(),
+            input_tokens: request_bytes as u64 / BYTES_PER_TOKEN,
+            streamed_tokens: 0,
+            whole_tokens: 0,
+            settled: false,
+        };
+        (self.observer)(Report::Requested { estimate_usd: charge.cost(charge.estimate()) });
         Ok(charge)
     }
 
@@ -86,14 +94,40 @@ impl Meter {
 pub struct PendingCharge {
     meter: Arc<Meter>,
     began: Timestamp,
-    guess: Usage,
+    input_tokens: u64,
+    /// Output comes twice: in deltas, and then as whole items. Either may be missing.
+    streamed_tokens: u64,
+    whole_tokens: u64,
     settled: bool,
 }
 
 impl PendingCharge {
-    /// A streamed event is about one token.
-    pub fn count_event(&mut self) {
-        self.guess.output_tokens += 1;
+    /// A delta is at least one token.
+    pub fn count_delta(&mut self, event_bytes: usize) {
+        self.streamed_tokens +=
+            (event_bytes.saturating_sub(DELTA_OVERHEAD_BYTES) as u64 / BYTES_PER_TOKEN).max(1);
+    }
+
+    pub fn count_whole_output(&mut self, bytes: usize) {
+        self.whole_tokens += (bytes as u64).div_ceil(BYTES_PER_TOKEN);
+    }
+
+    /// For a provider that reports only one of the two.
+    pub fn raise_estimate(&mut self, input_tokens: u64, output_tokens: u64) {
+        self.input_tokens = self.input_tokens.max(input_tokens);
+        self.whole_tokens = self.whole_tokens.max(output_tokens);
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.estimate().output_tokens > 0
+    }
+
+    pub fn estimate(&self) -> Usage {
+        Usage {
+            input_tokens: self.input_tokens,
+            cached_input_tokens: 0,
+            output_tokens: self.streamed_tokens.max(self.whole_tokens),
+        }
     }
 
     pub fn settle(&mut self, usage: Usage) {
@@ -106,7 +140,7 @@ impl PendingCharge {
     }
 
     pub fn settle_by_estimate(&mut self) {
-        self.close(Charge::Estimated { cost_usd: self.cost(self.guess) });
+        self.close(Charge::Estimated { cost_usd: self.cost(self.estimate()) });
     }
 
     fn cost(&self, usage: Usage) -> f64 {

@@ -2,30 +2,30 @@
 //!
 //! Each fault is retried in one layer only: here until an event has been forwarded, by Codex after.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::Stream;
-use protocol::{Error, ErrorCode, Result, Usage};
+use protocol::{Error, ErrorCode, Result};
 use reqwest::StatusCode;
-use serde::Deserialize;
-use serde_json::Value;
-use sse_core::{SseDecoder, SseEvent};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use crate::edge::{Edge, EdgeSender};
-use crate::hold::Hold;
-use crate::meter::{Meter, PendingCharge};
+use crate::edge::{Decision, Edge, EdgeSender};
+use crate::hold;
+use crate::meter::Meter;
 use crate::provider::{Fault, Provider};
-use crate::redaction::Redaction;
+use crate::reply::Events;
 use crate::report::{Observer, Report};
+use crate::rewrite::Rewriter;
 
 const MAX_RETRIES: u32 = 6;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
-const MAX_EVENT_BYTES: NonZeroUsize = NonZeroUsize::new(64 << 20).unwrap();
+
+/// Well within the time after which Codex gives up on a silent stream.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(20);
 
 pub struct Relay {
     pub provider: Provider,
@@ -33,25 +33,29 @@ pub struct Relay {
     pub observer: Observer,
     pub stall: Duration,
     pub edges: EdgeSender,
-    pub redaction: Redaction,
+    pub rewriter: Rewriter,
 }
 
 impl Relay {
     /// The reply's stream, once its first event has come. An error ends the task.
-    pub async fn forward(self: &Arc<Self>, body: Bytes) -> Result<impl Stream<Item = Bytes> + use<>> {
-        let body = self.redaction.redact(body, &self.observer).await?;
+    pub async fn forward(
+        self: &Arc<Self>,
+        body: Bytes,
+        is_compaction: bool,
+    ) -> Result<impl Stream<Item = Bytes> + use<>> {
         let deadline = Instant::now() + self.stall;
-        let reading =
-            timeout_at(deadline, self.begin_with_retries(body)).await.map_err(|_| self.stalled())??;
+        let reading = timeout_at(deadline, self.begin_with_retries(body, is_compaction))
+            .await
+            .map_err(|_| self.stalled())??;
         Ok(futures_util::stream::unfold(reading, |mut reading| async move {
             reading.next_chunk().await.map(|chunk| (chunk, reading))
         }))
     }
 
-    async fn begin_with_retries(self: &Arc<Self>, body: Bytes) -> Result<Reading> {
+    async fn begin_with_retries(self: &Arc<Self>, body: Bytes, is_compaction: bool) -> Result<Reading> {
         let mut retries = 0;
         loop {
-            match self.begin(body.clone()).await {
+            match self.begin(body.clone(), is_compaction).await {
                 Ok(begun) => return Ok(begun),
                 Err(Fault::Passing { error, retry_after }) if retries < MAX_RETRIES => {
                     let backoff = (FIRST_BACKOFF * (1 << retries)).mul_f64(0.75 + fastrand::f64() / 2.0);
@@ -64,10 +68,21 @@ impl Relay {
         }
     }
 
-    async fn begin(self: &Arc<Self>, body: Bytes) -> Result<Reading, Fault> {
-        let charge = self.meter.admit(body.len()).await.map_err(Fault::Fatal)?;
+    async fn begin(self: &Arc<Self>, body: Bytes, is_compaction: bool) -> Result<Reading, Fault> {
+        let mut charge = self.meter.admit(body.len()).await.map_err(Fault::Fatal)?;
         let mut response = match self.provider.post(body).await {
             Ok(response) if is_stream(&response) => response,
+            // The provider has done the work, and will bill it.
+            Ok(mut response)
+                if response.status().is_success() && content_type(&response).contains("json") =>
+            {
+                while let Ok(Some(chunk)) = response.chunk().await {
+                    charge.count_whole_output(chunk.len());
+                }
+                let message =
+                    "The provider answered with JSON instead of a stream. Check base_url in config.toml.";
+                return Err(Fault::Fatal(ErrorCode::ProviderError.with(message)));
+            }
             Ok(response) => {
                 charge.waive();
                 if matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY) {
@@ -82,13 +97,7 @@ impl Relay {
                 return Err(self.provider.unreachable(&error));
             }
         };
-        let mut events = Events {
-            relay: Arc::clone(self),
-            decoder: SseDecoder::with_limit(MAX_EVENT_BYTES),
-            charge,
-            hold: Hold::default(),
-            ended: false,
-        };
+        let mut events = Events::new(Arc::clone(self), charge, is_compaction);
         let mut is_queued = false;
         while let Ok(Some(chunk)) = response.chunk().await {
             let is_keep_alive = chunk.starts_with(b":");
@@ -96,7 +105,12 @@ impl Relay {
                 if is_queued {
                     (self.observer)(Report::Waiting("the model is answering".into()));
                 }
-                return Ok(Reading { response, events, deadline: Instant::now() + self.stall });
+                return Ok(Reading {
+                    response,
+                    events,
+                    deadline: Instant::now() + self.stall,
+                    waiting: None,
+                });
             }
             if is_keep_alive && !is_queued {
                 is_queued = true;
@@ -120,12 +134,16 @@ impl Relay {
 
 /// A login page or another API answers 200 too.
 fn is_stream(response: &reqwest::Response) -> bool {
-    let kind = response
+    let kind = content_type(response);
+    response.status().is_success() && !kind.contains("html") && !kind.contains("json")
+}
+
+fn content_type(response: &reqwest::Response) -> &str {
+    response
         .headers()
         .get(reqwest::header::CONTENT_TYPE)
         .and_then(|kind| kind.to_str().ok())
-        .unwrap_or_default();
-    response.status().is_success() && !kind.contains("html") && !kind.contains("json")
+        .unwrap_or_default()
 }
 
 /// A stream whose first event has come.
@@ -134,6 +152,8 @@ struct Reading {
     events: Events,
     /// Events move it; keep-alives do not.
     deadline: Instant,
+    /// Tool calls that wait for the owner, who may be running a long check.
+    waiting: Option<(oneshot::Receiver<Decision>, Bytes)>,
 }
 
 impl Reading {
@@ -146,10 +166,16 @@ impl Reading {
             }
             if let Some(held) = self.events.hold.take_held() {
                 let relay = &self.events.relay;
-                let released = relay.redaction.restore(held).await;
+                let released = relay.rewriter.restore(held).await;
                 let (calls, events) =
                     released.map_err(|error| (relay.observer)(Report::Fatal(error))).ok()?;
-                return relay.edges.may_pass(Edge::ToolCalls(calls)).await.then_some(events);
+                self.waiting = Some((relay.edges.ask(Edge::ToolCalls(calls)), events));
+            }
+            if let Some((decision, _)) = &mut self.waiting {
+                let Ok(decision) = timeout(SIGN_OF_LIFE, decision).await else {
+                    return Some(hold::sign_of_life());
+                };
+                return decision.ok().and(self.waiting.take()).map(|(_, events)| events);
             }
             let report = match timeout_at(self.deadline, self.response.chunk()).await {
                 Ok(Ok(Some(chunk))) => {
@@ -167,94 +193,4 @@ impl Reading {
             return None;
         }
     }
-}
-
-struct Events {
-    relay: Arc<Relay>,
-    decoder: SseDecoder,
-    charge: PendingCharge,
-    hold: Hold,
-    ended: bool,
-}
-
-impl Events {
-    /// Whether the chunk completed an event.
-    fn read(&mut self, mut chunk: Bytes) -> bool {
-        let mut any = false;
-        while let Some(event) = self.decoder.next(&mut chunk) {
-            let Ok(SseEvent::Message(message)) = event else { continue };
-            any = true;
-            if !self.ended {
-                self.charge.count_event();
-                self.take(&message.data);
-            }
-        }
-        any
-    }
-
-    fn take(&mut self, data: &str) {
-        // Nearly every event is a delta that names its type first, and needs no parsing.
-        let kind = data.strip_prefix(r#"{"type":""#).and_then(|rest| rest.split('"').next());
-        if kind.is_some_and(|kind| kind.ends_with(".delta")) {
-            return self.hold.progress(data);
-        }
-        // What we cannot read is not passed on: Codex might take it for a tool call.
-        let Ok(event) = serde_json::from_str::<Event>(data) else { return };
-        match &*event.kind {
-            "response.output_item.done" => self.hold.whole_item(data, &event.item),
-            "response.completed" => {
-                self.end(&event.response.unwrap_or_default());
-                self.hold.completed(data);
-            }
-            "response.incomplete" | "response.failed" | "error" => {
-                self.fail(event);
-                self.hold.failed(data);
-            }
-            _ => self.hold.progress(data),
-        }
-    }
-
-    /// Charges for the reply.
-    fn end(&mut self, response: &Response) {
-        self.ended = true;
-        let count = |pointer| response.usage.pointer(pointer).and_then(Value::as_u64);
-        match (count("/input_tokens"), count("/output_tokens")) {
-            (Some(input_tokens), Some(output_tokens)) => {
-                let cached_input_tokens = count("/input_tokens_details/cached_tokens").unwrap_or(0);
-                self.charge.settle(Usage { input_tokens, cached_input_tokens, output_tokens });
-            }
-            _ => self.charge.settle_by_estimate(),
-        }
-    }
-
-    fn fail(&mut self, Event { kind, response, message, error, .. }: Event) {
-        let response = response.unwrap_or_default();
-        self.end(&response);
-        let causes =
-            [&error["message"], &message, &response.error["message"], &response.incomplete_details["reason"]];
-        let said = self
-            .relay
-            .provider
-            .quote(causes.into_iter().find_map(Value::as_str).unwrap_or("no reason given"));
-        (self.relay.observer)(Report::Broken(format!("The provider ended its reply with {kind}: {said}.")));
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Event {
-    #[serde(rename = "type")]
-    kind: String,
-    item: Value,
-    response: Option<Response>,
-    message: Value,
-    error: Value,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Response {
-    usage: Value,
-    error: Value,
-    incomplete_details: Value,
 }

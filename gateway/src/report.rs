@@ -16,6 +16,10 @@ pub enum Report {
     Withheld {
         secrets: usize,
     },
+    /// A reply is complete. It has last words, perhaps empty ones, if it calls no tool and so ends the turn.
+    Replied {
+        last_words: Option<String>,
+    },
     /// Queued or retrying, in words.
     Waiting(String),
     /// A stream broke after its first event. Codex retries it, and this is the cause if it gives up.

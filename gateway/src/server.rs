@@ -14,21 +14,23 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use protocol::{Context, OrLog, Result};
-use redact::Conversation;
+use protocol::{Context, OrLog, Result, blocking};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::edge::{self, Edge, Edges};
+use crate::edge::{self, Decision, Edge, Edges};
 use crate::ledger::Ledger;
 use crate::meter::{Budget, Meter};
 use crate::provider::Provider;
-use crate::redaction::Redaction;
 use crate::relay::Relay;
 use crate::report::{Observer, Report};
+use crate::request;
+use crate::rewrite::Rewriter;
 
 const MAX_REQUEST_BYTES: usize = 256 << 20;
+
+const EMPTY_REPLY: &str = "data: {\"type\":\"response.completed\",\"response\":{\"id\":\"ended\"}}\n\n";
 
 pub struct Gateway {
     url: String,
@@ -45,7 +47,7 @@ impl Gateway {
         budget: Budget,
         ledger: Ledger,
         stall: Duration,
-        conversation: Conversation,
+        rewriter: Rewriter,
         observer: Observer,
     ) -> Result<(Self, Edges)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("listen on loopback")?;
@@ -53,14 +55,7 @@ impl Gateway {
         let token = uuid::Uuid::new_v4().simple().to_string();
         let (edge_sender, edges) = edge::channel();
         let meter = Meter::new(budget, ledger, Arc::clone(&observer));
-        let relay = Arc::new(Relay {
-            provider,
-            meter,
-            observer,
-            stall,
-            edges: edge_sender,
-            redaction: Redaction::new(conversation),
-        });
+        let relay = Arc::new(Relay { provider, meter, observer, stall, edges: edge_sender, rewriter });
         let authorization = blake3::hash(format!("Bearer {token}").as_bytes());
         let (running, stopped) = oneshot::channel();
         let server = tokio::spawn(serve(listener, relay, authorization, stopped));
@@ -122,26 +117,38 @@ async fn answer(
     if request.method() != Method::POST || request.uri().path() != "/responses" {
         return Ok(refusal(StatusCode::NOT_FOUND, "Only POST /responses is served."));
     }
+    let metadata = request.headers().get("x-codex-turn-metadata").map_or(&[][..], HeaderValue::as_bytes);
+    let is_compaction = serde_json::from_slice::<serde_json::Value>(metadata)
+        .is_ok_and(|metadata| metadata["request_kind"] == "compaction");
     let Ok(body) = Limited::new(request.into_body(), MAX_REQUEST_BYTES).collect().await else {
         return Ok(refusal(StatusCode::BAD_REQUEST, "The request is cut short or too large."));
     };
-    // Codex never retries a 400.
-    if !relay.edges.may_pass(Edge::Request).await {
+    Ok(pass_on(&relay, body.to_bytes(), is_compaction).await.unwrap_or_else(|error| {
+        let answer = refusal(StatusCode::BAD_REQUEST, &error.message);
+        (relay.observer)(Report::Fatal(error));
+        answer
+    }))
+}
+
+async fn pass_on(relay: &Arc<Relay>, body: Bytes, is_compaction: bool) -> Result<Answer> {
+    let read = body.clone();
+    let results = blocking(move || request::latest_results(&read).context("read a request")).await?;
+    let Ok(Decision { corrected, ends_turn }) =
+        relay.edges.ask(Edge::Request { results, is_compaction }).await
+    else {
+        // Codex never retries a 400.
         return Ok(refusal(StatusCode::BAD_REQUEST, "The task is ending."));
-    }
-    match relay.forward(body.to_bytes()).await {
-        Ok(chunks) => {
-            let frames = StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))));
-            let mut answer = Response::new(BodyExt::boxed_unsync(frames));
-            answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
-            Ok(answer)
-        }
-        Err(error) => {
-            let answer = refusal(StatusCode::BAD_REQUEST, &error.message);
-            (relay.observer)(Report::Fatal(error));
-            Ok(answer)
-        }
-    }
+    };
+    let body = relay.rewriter.prepare(body, corrected, &relay.observer).await?;
+    let events = if ends_turn {
+        Full::from(EMPTY_REPLY).boxed_unsync()
+    } else {
+        let chunks = relay.forward(body, is_compaction).await?;
+        BodyExt::boxed_unsync(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))))
+    };
+    let mut answer = Response::new(events);
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    Ok(answer)
 }
 
 fn refusal(status: StatusCode, message: &str) -> Answer {

@@ -66,6 +66,8 @@ pub struct Terms<'a> {
     pub caller: &'a Caller,
     /// Absolute paths that the user's settings hide.
     pub hidden: &'a [PathBuf],
+    /// Not even output may be written.
+    pub is_read_only: bool,
 }
 
 /// What the tasks that this one continues have left in the project.
@@ -92,7 +94,7 @@ impl Guard {
         let hidden: BTreeSet<PathBuf> =
             hidden.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned).collect();
         let survey = Survey::take(&Classifier { root, scope, git: &git }, &past.authored, &hidden)?;
-        let plan = Plan::new(&survey, scope, locks)?;
+        let plan = Plan::new(&survey, scope, locks, terms.is_read_only)?;
         let Survey { tree, outside_credentials, .. } = survey;
 
         // A link or a manifest that the subagent wrote must not open anything to its follow-up.
@@ -151,7 +153,7 @@ impl Guard {
     }
 
     /// The credentials that the subagent cannot read, unless the user's settings open them.
-    fn hidden_credentials(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn hidden_credentials(&self) -> impl Iterator<Item = &PathBuf> {
         let plan = &self.stored.plan;
         plan.credentials
             .union(&plan.late_credentials)

@@ -83,7 +83,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(survey: &Survey, scope: &Scope, locks: Locks) -> Result<Self> {
+    pub fn new(survey: &Survey, scope: &Scope, locks: Locks, is_read_only: bool) -> Result<Self> {
         let mut plan = Self {
             scope: scope.clone(),
             closed: survey.closed.clone(),
@@ -96,7 +96,7 @@ impl Plan {
             openings: BTreeSet::new(),
             lockfiles: lockfiles(survey, scope),
         };
-        if scope.is_empty() {
+        if is_read_only {
             plan.locks.insert(PathBuf::new());
             return Ok(plan);
         }
@@ -256,13 +256,14 @@ impl Plan {
         }
         let [credentials, locks, openings, output_dirs] =
             [&self.credentials, &self.locks, &self.openings, &self.output_dirs].map(set);
+        let is_read_only = self.is_locked(Path::new(""));
         let saved_output = self.smallest_output(tree);
         move |entry| {
             let path = entry.path.as_os_str().as_encoded_bytes();
             let lies_below = |dirs: &BTreeSet<&[u8]>| {
                 memchr::memchr_iter(b'/', path).any(|end| dirs.contains(&path[..end]))
             };
-            if self.scope.is_empty() || credentials.contains(path) || names::is_git(entry.path) {
+            if is_read_only || credentials.contains(path) || names::is_git(entry.path) {
                 false
             } else if locks.contains(path) {
                 entry.size <= LAPSE_COVER_BYTES

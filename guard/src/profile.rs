@@ -50,7 +50,7 @@ pub fn entries(
     kind_now: &dyn Fn(&Path) -> Option<Kind>,
 ) -> Result<Entries> {
     let mountable = |path: &&PathBuf| kind_now(path).is_some_and(|kind| kind != Kind::Symlink);
-    let root = if plan.scope.is_empty() { Access::Read } else { Access::Write };
+    let root = if plan.is_locked(Path::new("")) { Access::Read } else { Access::Write };
     let mut entries = Entries::from([(".".to_owned(), root)]);
     let mut set =
         |path: &Path, access| names::literal(path).map(|text| entries.insert(text.to_owned(), access));

@@ -15,7 +15,7 @@ const MAX_PATHS: usize = 32;
 pub struct Scope(Vec<PathBuf>);
 
 impl Scope {
-    /// The scope of a task that only reads. The whole project is locked.
+    /// The scope of a task that may change no source.
     pub const EMPTY: Self = Self(Vec::new());
 
     pub fn is_empty(&self) -> bool {
@@ -45,7 +45,7 @@ impl Scope {
 
     /// The root, and every directory between it and an allowed path.
     pub fn ancestors(&self) -> BTreeSet<&Path> {
-        self.paths().flat_map(|path| path.ancestors().skip(1)).collect()
+        self.paths().flat_map(|path| path.ancestors().skip(1)).chain([Path::new("")]).collect()
     }
 
     pub fn contains(&self, path: &Path) -> bool {

@@ -54,6 +54,7 @@ pub struct Leads {
     pub dependency_dirs: Vec<PathBuf>,
     pub settings_files: Vec<PathBuf>,
     pub credentials: Vec<PathBuf>,
+    pub agents_files: Vec<PathBuf>,
     /// Absolute.
     pub outside_credentials: Vec<PathBuf>,
     /// The shallowest ones, which are watched for new secrets.
@@ -65,14 +66,20 @@ pub struct Leads {
 impl Leads {
     pub fn of(tree: &Tree) -> Self {
         let mut leads = Self::default();
+        let is_agents_file = |path: &Path| names::is_named(path, &["AGENTS.md", "AGENTS.override.md"]);
         let is_lead = |entry: &Entry| match entry.kind {
-            Kind::File => names::is_manifest(entry.path) || secret_files::may_be_settings(entry.path),
+            Kind::File => {
+                is_agents_file(entry.path)
+                    || names::is_manifest(entry.path)
+                    || secret_files::may_be_settings(entry.path)
+            }
             kind => kind == Kind::Symlink || (kind == Kind::ClosedDir && !names::is_git(entry.path)),
         };
         for entry in tree.select(is_lead) {
             let list = match entry.kind {
                 Kind::Symlink => &mut leads.links,
                 Kind::ClosedDir => &mut leads.dependency_dirs,
+                _ if is_agents_file(entry.path) => &mut leads.agents_files,
                 _ if names::is_manifest(entry.path) => &mut leads.manifests,
                 _ => &mut leads.settings_files,
             };

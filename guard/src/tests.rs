@@ -89,10 +89,10 @@ fn access(entries: &Entries, path: &Path) -> Access {
 }
 
 #[test]
-fn an_empty_scope_leaves_nothing_writable_and_saves_nothing() {
+fn a_read_only_task_leaves_nothing_writable_and_saves_nothing() {
     let files = ["src/a", "src/.env", "target/a"].map(|path| (PathBuf::from(path), Kind::File, 1));
     let survey = survey_of(files.into(), 0, &Scope::EMPTY);
-    let plan = Plan::new(&survey, &Scope::EMPTY, Locks::Hold).unwrap();
+    let plan = Plan::new(&survey, &Scope::EMPTY, Locks::Hold, true).unwrap();
     let entries = profile::entries(&plan, Occupant::Subagent, &|_| false, &|path| {
         survey.tree.get(path).map(|entry| entry.kind)
     });
@@ -118,7 +118,7 @@ proptest! {
         let scope = Scope::parse(&allowed).unwrap();
         let survey = survey_of(paths, extra, &scope);
         let kind = |path: &Path| survey.tree.get(path).map(|entry| entry.kind);
-        let plan = match Plan::new(&survey, &scope, locks) {
+        let plan = match Plan::new(&survey, &scope, locks, false) {
             Ok(plan) => plan,
             Err(refusal) => {
                 let unlockable = |entry: &changes::Entry<'_>| entry.kind == Kind::Symlink || names::literal(entry.path).is_none();

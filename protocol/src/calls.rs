@@ -47,6 +47,7 @@ macro_rules! calls {
 calls! {
     Implement: "implement", true, 300 => TaskView;
     Continue: "continue", true, 300 => TaskView;
+    TryCheck: "try-check", true, 300 => TaskView;
     GetResult: "result", false, 90 => TaskView;
     Watch: "watch", false, 90 => Progress;
     GetDiff: "diff", false, 90 => Page;
@@ -156,11 +157,23 @@ pub struct Implement {
 pub struct Continue {
     #[serde(default)]
     pub user_requested: bool,
+    #[serde(default)]
     pub request_id: String,
     pub task_id: String,
+    #[serde(default)]
     pub feedback: String,
+    /// Runs the check again, and calls no model.
+    pub check_only: Option<bool>,
     pub allowed_paths: Option<Vec<String>>,
     pub test_command: Option<Vec<String>>,
+}
+
+/// Runs a command as a check, outside any chain of tasks. It calls no model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TryCheck {
+    pub request_id: String,
+    pub workspace_root: PathBuf,
+    pub test_command: Vec<String>,
 }
 
 /// Waits until the task ends.

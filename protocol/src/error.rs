@@ -40,6 +40,7 @@ pub enum ErrorCode {
     ProviderError,
     Stalled,
     Timeout,
+    NoProgress,
     AgentError,
     DiskFull,
     /// Also stands for a code that a later release added.

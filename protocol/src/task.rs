@@ -32,10 +32,12 @@ impl Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
+    Incomplete,
     VerificationFailed,
     NoChanges,
     OutOfScope,
     Overwritten,
+    TestsWeakened,
     TextDamaged,
     AuditError,
 }
@@ -71,21 +73,38 @@ pub enum CheckStatus {
     Skipped,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Before {
+    Passed,
+    Failed,
+    Unknown,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verification {
     pub status: CheckStatus,
+    /// How the check fared before the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Before>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output_tail: String,
-    /// For a check that could not run properly: the setting or step that opens the way.
+    /// The setting or step that may open the way, if something besides the code seems to be at fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
 }
 
 impl Verification {
     pub fn skipped() -> Self {
-        Self { status: CheckStatus::Skipped, exit_code: None, output_tail: String::new(), fix: None }
+        Self {
+            status: CheckStatus::Skipped,
+            before: None,
+            exit_code: None,
+            output_tail: String::new(),
+            fix: None,
+        }
     }
 }
 
@@ -119,6 +138,9 @@ pub struct Outcome {
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
+    /// What the subagent said that it lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changed_files: Vec<ChangedFile>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -27,6 +27,14 @@ pub fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 
+/// Replaces a private file in one step, which a power cut may undo.
+pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+    draft.write_all(bytes)?;
+    draft.persist(path)?;
+    Ok(())
+}
+
 /// The start of the text, with an ellipsis if there was more.
 pub fn head(text: &str, max_bytes: usize) -> String {
     match text.floor_char_boundary(max_bytes) {

@@ -6,14 +6,14 @@ use std::path::Path;
 use changes::{Attribution, Doubt, FileChange, Record, Recorded, shown};
 use guard::Plan;
 use protocol::{Change, ChangedFile, lists};
-use task::Evidence;
+use task::{Evidence, State};
 
-use crate::damage;
+use crate::review;
 
 /// How many paths a note names.
 const MAX_NAMED: usize = 5;
 
-pub fn of(record: &Record, plan: &Plan) -> Evidence {
+pub fn of(record: &Record, plan: &Plan, state: &State) -> Evidence {
     let files = record.files();
     let in_diff: HashSet<&Path> =
         files.iter().flat_map(|file| file.from.iter().chain([&file.path])).map(|path| &**path).collect();
@@ -85,13 +85,9 @@ pub fn of(record: &Record, plan: &Plan) -> Evidence {
             "Not saved or shown (a credential, or too large), so a revert cannot be reapplied",
         ),
     ];
-    let with_placeholders = damage::files_with_new_placeholders(record);
-    evidence.damage.extend(sentence((
-        with_placeholders,
-        "A placeholder such as [hidden:…] was written in place of a secret",
-    )));
     evidence.doubts = doubts.into_iter().filter_map(sentence).collect();
     evidence.notes = notes.into_iter().filter_map(sentence).collect();
+    review::add_findings(record, state, &mut evidence);
     evidence
 }
 
@@ -120,7 +116,7 @@ fn paths(recorded: &[Recorded], is_wanted: impl Fn(&Recorded) -> bool) -> Vec<St
 }
 
 /// "STATEMENT: PATHS.", if there are any paths.
-fn sentence((paths, statement): (Vec<String>, &str)) -> Option<String> {
+pub fn sentence((paths, statement): (Vec<String>, &str)) -> Option<String> {
     let mut named: Vec<String> = lists::collapse(&paths).into_iter().map(|(path, _)| path).collect();
     let more = named.len().saturating_sub(MAX_NAMED);
     named.truncate(MAX_NAMED);

@@ -2,21 +2,22 @@
 //! captures the changes. It needs no daemon to finish, and never writes the database.
 
 mod check;
-mod damage;
 mod evidence;
 mod link_server;
 mod out_of_reach;
+mod parts;
 mod project;
 mod prompt;
 mod recover;
+mod review;
 mod run;
 mod sandbox;
-mod sandbox_hints;
+mod scratch;
 mod secrets;
 mod stop;
-mod subagent;
 mod supervise;
-mod windows;
+mod turn;
+mod work;
 
 use std::io::{self, Read};
 use std::process::ExitCode;

@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use changes::{Record, shown};
 use guard::{Terms, explain};
-use protocol::{ConfigDir, ErrorCode, Result, blocking, lists};
+use protocol::{Activity, ConfigDir, ErrorCode, Result, blocking, lists};
 use task::journal::{Entry, Journal};
-use task::{Evidence, Job, RunDir};
-use timeline::{Call, Closed, Places, Start, Timeline};
+use task::{Evidence, Job, Kind, RunDir};
+use timeline::{Call, Closed, Occasion, Places, Start, Timeline};
 
 use crate::evidence;
 
@@ -47,12 +47,16 @@ impl Project {
                     locks: job.probe.locks,
                     caller: &job.caller,
                     hidden: &job.allowances.hidden,
+                    is_read_only: job.spec.kind == Kind::Investigate,
                 },
                 cache_dir: &task::content_cache(&config_dir, root),
                 earlier: &earlier,
             };
             let scanned_at = SystemTime::now();
             let timeline = Timeline::start(places(root, &run), &start)?;
+            if timeline.inherits_changes() {
+                journal.append(Entry::ChainHasChanges);
+            }
             Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, scanned_at })
         })
         .await
@@ -75,21 +79,50 @@ impl Project {
         self.begin_step(move |timeline| timeline.begin_calls(&calls), actions).await
     }
 
-    pub async fn begin_check(&self, command: &str) -> Result<()> {
-        self.begin_step(Timeline::begin_check, vec![format!("check: {command}")]).await
+    pub async fn begin_check(&self, occasion: Occasion, command: &str) -> Result<()> {
+        let begin = move |timeline: &mut Timeline| timeline.begin_check(occasion);
+        let phase = match occasion {
+            Occasion::BeforeWork => "running the check before the work",
+            Occasion::Asked => "running the check for the subagent",
+            Occasion::AfterTurn => {
+                self.journal.append(Entry::CheckBegan(command.to_owned()));
+                return self.begin_step(begin, vec![format!("check: {command}")]).await;
+            }
+        };
+        self.journal.append(Entry::CheckIs(command.to_owned()));
+        self.journal.append(Entry::Activity(Activity::Phase(phase.into())));
+        self.close_window(begin).await
+    }
+
+    pub async fn end_check(&self) -> Result<()> {
+        self.close_window(Timeline::end_check).await
     }
 
     /// Takes the checkpoint after a step, once none of its processes is left.
     pub async fn begin_idle(&self) -> Result<()> {
-        let journal = Arc::clone(&self.journal);
-        self.with(move |timeline| timeline.begin_idle().map(|closed| note_changes(&journal, &closed))).await
+        self.close_window(Timeline::begin_idle).await
     }
 
     /// Takes a checkpoint as the model starts to think while a command is still alive.
     pub async fn leave_running(&self) -> Result<()> {
+        self.close_window(Timeline::leave_running).await
+    }
+
+    /// For a turn that the gateway did not see.
+    pub async fn assume_command(&self) -> Result<()> {
+        self.with(|timeline| {
+            timeline.assume_command();
+            Ok(())
+        })
+        .await
+    }
+
+    async fn close_window(
+        &self,
+        close: impl FnOnce(&mut Timeline) -> Result<Closed> + Send + 'static,
+    ) -> Result<()> {
         let journal = Arc::clone(&self.journal);
-        self.with(move |timeline| timeline.leave_running().map(|closed| note_changes(&journal, &closed)))
-            .await
+        self.with(move |timeline| close(timeline).map(|closed| note_changes(&journal, &closed))).await
     }
 
     async fn begin_step(
@@ -120,7 +153,8 @@ impl Project {
 pub fn capture(timeline: Timeline, journal: &Journal) -> Result<Evidence> {
     let (guard, record, closed) = timeline.finish()?;
     note_changes(journal, &closed);
-    Ok(evidence::of(&record, guard.classification()))
+    let state = journal.state().clone();
+    Ok(evidence::of(&record, guard.classification(), &state))
 }
 
 fn note_changes(journal: &Journal, closed: &Closed) {

@@ -4,67 +4,122 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use guard::is_credential;
+use changes::shown;
+use guard::{Guard, Reach, is_credential};
 use protocol::text::read_text;
-use task::{Parent, Spec};
+use task::{Job, Parent, Spec};
 
 const MAX_AGENTS_BYTES: u64 = 32 << 10;
+const MAX_LISTED: usize = 20;
 
 const REVERTED: &str =
     "Some or all of your earlier changes have since been reverted. Read the files again before you edit.";
 
-/// Opens a conversation. This reads the project, and so blocks.
-pub fn opening(spec: &Spec, parent: Option<&Parent>, hidden: &[PathBuf]) -> String {
-    let mut prompt = String::new();
+pub const NUDGE_AFTER_SILENCE: &str =
+    "Your last reply was empty. If the task is not done, go on with it now. If it is, give your summary.\n\n";
+pub const NUDGE_AFTER_CALL_AS_TEXT: &str = "Your last reply had a tool call written as text, so nothing ran. Make the call through the tool itself, and go on.\n\n";
+pub const NUDGE_AFTER_ANNOUNCEMENT: &str = "You said what you would do next, but called no tool. Do it now. If the task is done, give your summary.\n\n";
+pub const LOOP_WARNING: &str = "You keep making the same calls and getting the same results, and no file changes. Try something \
+    different, or end with your summary and a NEEDS: line. If you repeat them again, the task is stopped.\n\n";
+
+/// The first message of a task.
+pub struct First {
+    /// Opens a conversation.
+    pub opening: String,
+    /// Continues the parent's.
+    pub follow_up: Option<String>,
+}
+
+/// This reads the project, and so blocks.
+pub fn first(job: &Job, guard: &Guard, reach: &Reach) -> First {
+    let spec = &job.spec;
+    let root = &spec.workspace_root;
+    let mut opening = String::new();
     let project = format!(
         "The root, where your commands start, is {}. The system is {}.",
-        spec.workspace_root.display(),
+        root.display(),
         std::env::consts::OS
     );
-    section(&mut prompt, "Project", Some(&project));
-    for (name, text) in agents_files(spec, hidden) {
-        section(&mut prompt, &format!("The project's instructions in {name}"), Some(&text));
+    section(&mut opening, "Project", Some(&project));
+    for (name, text) in agents_files(spec, &job.allowances.hidden) {
+        section(&mut opening, &format!("The project's instructions in {name}"), Some(&text));
     }
-    terms(&mut prompt, spec);
-    section(&mut prompt, "Context", spec.context.as_deref());
-    section(&mut prompt, "Acceptance criteria", spec.acceptance_criteria.as_deref());
-    section(&mut prompt, "Task", Some(&spec.task));
-    if let Some(parent) = parent {
-        let summary = parent.summary.as_deref().unwrap_or("It left no summary.");
-        section(&mut prompt, "An earlier attempt at this task", Some(summary));
-        review(&mut prompt, spec, parent);
+    let hidden = guard.hidden_credentials().filter(|path| !reach.around.opens(&root.join(path), root));
+    let hidden = listed(hidden)
+        .map(|list| format!("Your commands cannot read these, and may fail on them:\n\n{list}"));
+    section(&mut opening, "Hidden files", hidden.as_deref());
+
+    let terms = terms(spec, guard);
+    opening.push_str(&terms);
+    section(&mut opening, "Context", spec.context.as_deref());
+    section(&mut opening, "Acceptance criteria", spec.acceptance_criteria.as_deref());
+    section(&mut opening, "Task", Some(&spec.task));
+    let Some(parent) = &job.parent else { return First { opening, follow_up: None } };
+
+    for feedback in &parent.feedback {
+        section(&mut opening, "Earlier review feedback, which still applies", Some(feedback));
     }
-    prompt
+    section(
+        &mut opening,
+        "An earlier attempt at this task",
+        Some(parent.summary.as_deref().unwrap_or("It left no summary.")),
+    );
+    let review = review(spec, parent);
+    First { opening: opening + &review, follow_up: Some(terms + &review) }
 }
 
-/// Continues the parent's conversation.
-pub fn follow_up(spec: &Spec, parent: &Parent) -> String {
-    let mut prompt = String::new();
-    terms(&mut prompt, spec);
-    review(&mut prompt, spec, parent);
-    prompt
-}
-
-pub fn repair(exit_code: Option<i32>, output: &str) -> String {
+/// `earlier` is the output from before the work, if the check failed then too.
+pub fn repair(exit_code: Option<i32>, output: &str, earlier: Option<&str>) -> String {
     let code = exit_code.map_or("none".to_owned(), |code| code.to_string());
-    format!(
+    let mut prompt = format!(
         "# The check failed\n\nExit code: {code}. Fix the cause within the allowed paths, without weakening any test. \
-         Then summarise the whole task again. The end of its output:\n\n{output}\n"
-    )
-}
-
-fn terms(prompt: &mut String, spec: &Spec) {
-    let paths: Vec<String> = spec.kind.scope().paths().map(|path| format!("- {}", path.display())).collect();
-    section(prompt, "Allowed paths", Some(&paths.join("\n")));
-    let check = spec.kind.test_command().map(|argv| {
-        format!("This argv is run in the root after you finish, and must exit 0: {}", serde_json::json!(argv))
+         Then summarise the whole task again. Its output:\n\n{output}\n\n"
+    );
+    let earlier = earlier.map(|earlier| {
+        format!("Leave alone each failure that you did not cause and were not asked to fix, and name it in your summary. The output then:\n\n{earlier}")
     });
-    section(prompt, "Check", check.as_deref());
+    section(&mut prompt, "It already failed before this task", earlier.as_deref());
+    prompt
 }
 
-fn review(prompt: &mut String, spec: &Spec, parent: &Parent) {
-    section(prompt, "Note", parent.reverted.then_some(REVERTED));
-    section(prompt, "Review feedback to act on", spec.feedback.as_deref());
+fn terms(spec: &Spec, guard: &Guard) -> String {
+    let mut prompt = String::new();
+    let scope = spec.kind.scope();
+    let paths: Vec<String> = scope.paths().map(|path| format!("- {}", path.display())).collect();
+    section(&mut prompt, "Allowed paths", Some(&paths.join("\n")));
+    let is_nested =
+        |file: &&PathBuf| file.parent().and_then(Path::parent).is_some_and(|above| scope.contains(above));
+    let nested = listed(guard.leads().agents_files.iter().filter(is_nested));
+    let nested = nested.map(|list| {
+        format!("Before you change anything in the directory of one of these, read it:\n\n{list}")
+    });
+    section(&mut prompt, "More instructions", nested.as_deref());
+    let check = spec.kind.test_command().map(|argv| {
+        format!(
+            "This argv is run in the root after you finish, and must exit 0: {}\n\nRun it yourself with the command `run-check`, as \
+             often as you like. It takes no arguments, and can read the hidden files.",
+            serde_json::json!(argv)
+        )
+    });
+    section(&mut prompt, "Check", check.as_deref());
+    prompt
+}
+
+fn review(spec: &Spec, parent: &Parent) -> String {
+    let mut prompt = String::new();
+    section(&mut prompt, "Note", parent.reverted.then_some(REVERTED));
+    section(&mut prompt, "Review feedback to act on", spec.feedback.as_deref());
+    prompt
+}
+
+/// `None` if there are no paths.
+fn listed<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Option<String> {
+    let mut lines: Vec<String> = paths.map(|path| format!("- {}", shown(path))).collect();
+    if lines.len() > MAX_LISTED {
+        let more = lines.split_off(MAX_LISTED).len();
+        lines.push(format!("- and {more} more"));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 fn section(prompt: &mut String, title: &str, text: Option<&str>) {

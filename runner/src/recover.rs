@@ -41,12 +41,12 @@ pub async fn capture(config_dir: &ConfigDir, run: &RunDir, journal: &Arc<Journal
 fn capture_from_disk(run: &RunDir, state: &State, death: Death, journal: &Journal) -> Result<Evidence> {
     // The subagent starts only once the guard is on disk.
     if !run.guard().exists() {
-        return Ok(Evidence::default());
+        return Ok(without_a_start(state));
     }
     let guard = Guard::load(&run.guard(), None)?;
     if let Some(record) = Record::open(run.path()).map_err(explain)? {
         // Only the journal's last line is missing.
-        return Ok(evidence::of(&record, guard.classification()));
+        return Ok(evidence::of(&record, guard.classification(), state));
     }
     let (recovery, moved_to) = match death {
         Death::Seen => (Recovery::AtOnce, None),
@@ -64,6 +64,12 @@ fn capture_from_disk(run: &RunDir, state: &State, death: Death, journal: &Journa
     let places = project::places(moved_to.as_deref().unwrap_or(guard.root()), run);
     match Timeline::recover(places, recovery, state.format != Some(1))? {
         Some(timeline) => project::capture(timeline, journal),
-        None => Ok(Evidence::default()),
+        None => Ok(without_a_start(state)),
     }
+}
+
+/// A task with no saved start has either not begun, or has had its files deleted.
+fn without_a_start(state: &State) -> Evidence {
+    let lost = "The task's saved files have been deleted, so its changes can be neither listed nor undone. Look at the project itself.";
+    Evidence { doubts: Vec::from_iter(state.prompt_written.then(|| lost.to_owned())), ..Evidence::default() }
 }

@@ -13,9 +13,13 @@ use task::process::MARKER_VAR;
 use task::{Job, RunDir};
 
 use crate::project::Project;
+use crate::scratch::Scratch;
 
 pub struct Sandbox {
     pub home: Home,
+    /// The check can run beside the subagent, so it has a configuration of its own.
+    pub check_home: Home,
+    pub scratch: Scratch,
     pub reach: Reach,
 }
 
@@ -23,14 +27,21 @@ impl Sandbox {
     /// Creates the task's `TMPDIR` and Codex home. This blocks.
     pub fn create(job: &Job, run: &RunDir, reach: Reach, gateway_url: String) -> Result<Self> {
         let root = &job.spec.workspace_root;
-        let scratch = run.scratch().context("create TMPDIR")?;
-        create_private_dir(&scratch).context("create TMPDIR")?;
+        let scratch = Scratch(run.scratch().context("create TMPDIR")?);
+        let tmp = scratch.tmp();
         let cache = job
             .caller
             .var("HOME")
             .and_then(|home| task::tool_cache(Path::new(home), root).canonicalize().ok());
         let mut environment =
-            sandbox_vars(&job.caller, &job.allowances.env, &scratch, cache.as_ref().unwrap_or(&scratch));
+            sandbox_vars(&job.caller, &job.allowances.env, &tmp, cache.as_ref().unwrap_or(&tmp));
+        let text = |path: PathBuf| path.to_string_lossy().into_owned();
+        environment
+            .entry("PATH".into())
+            .or_insert_with(|| "/usr/bin:/bin".into())
+            .extend([":".into(), text(scratch.bin())]);
+        environment.insert("BASH_ENV".into(), text(scratch.shell_start()));
+        environment.insert("ZDOTDIR".into(), text(scratch.bin()));
         environment.insert(MARKER_VAR.into(), run.task_id().to_string());
         let home = Home {
             codex: job.codex.clone(),
@@ -46,17 +57,28 @@ impl Sandbox {
             environment,
         };
         home.create().context("create the subagent's Codex home")?;
-        Ok(Self { home, reach })
+        let check_home = Home { dir: home.dir.join("check"), ..home.clone() };
+        Ok(Self { home, check_home, scratch, reach })
     }
 
-    /// Plans the profile for the project as it is now, and writes Codex's configuration.
-    pub async fn enter(self: &Arc<Self>, project: &Project, occupant: Occupant) -> Result<Profile> {
+    /// Plans the profile for the project as it is now, and writes Codex's configuration. `is_alone` if no
+    /// other sandboxed process of the task is alive.
+    pub async fn enter(
+        self: &Arc<Self>,
+        project: &Project,
+        occupant: Occupant,
+        is_alone: bool,
+    ) -> Result<Profile> {
         let sandbox = Arc::clone(self);
         let enter = project.with(move |timeline| {
             let guard = timeline.guard();
-            guard.remove_placeholders();
+            if is_alone {
+                guard.remove_placeholders();
+            }
+            sandbox.scratch.ensure().context("create TMPDIR")?;
             let profile = guard.profile(occupant, &sandbox.reach)?;
-            sandbox.home.configure(&profile).context("configure Codex")?;
+            let home = if occupant == Occupant::Check { &sandbox.check_home } else { &sandbox.home };
+            home.configure(&profile).context("configure Codex")?;
             Ok(profile)
         });
         enter.await
@@ -64,7 +86,8 @@ impl Sandbox {
 }
 
 /// Works out what the task can reach outside its project, and creates its build cache there. This blocks.
-pub fn find_reach(job: &Job, config_dir: &ConfigDir, guard: &Guard) -> Reach {
+pub fn find_reach(job: &Job, config_dir: &ConfigDir, run: &RunDir, guard: &Guard) -> Result<Reach> {
+    let scratch = Scratch(run.scratch().context("create TMPDIR")?);
     let root = guard.root();
     // Tools rebuild these caches, so a home that cannot hold them only costs time.
     let tool_cache = job
@@ -79,9 +102,10 @@ pub fn find_reach(job: &Job, config_dir: &ConfigDir, guard: &Guard) -> Reach {
         codex: vec![job.codex.entry.clone(), job.probe.program.clone()],
         readable: job.allowances.readable.clone(),
         writable: writable.chain(tool_cache).collect(),
+        helpers: Some(scratch.bin()),
         hidden: job.allowances.hidden.clone(),
     };
-    Reach::find(root, guard.leads(), around)
+    Ok(Reach::find(root, guard.leads(), around))
 }
 
 fn open_tool_cache(user_home: &Path, root: &Path) -> std::io::Result<PathBuf> {

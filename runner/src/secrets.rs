@@ -30,7 +30,7 @@ impl Secrets {
         let mut files = SecretFiles::new(guard.root(), guard.leads(), reach, scanned_at);
         let mut secrets = files.news();
         secrets.extend(files.in_variables(&job.allowances.env));
-        secrets.push(Secret::new(job.key.expose()));
+        secrets.extend(job.model_access.as_ref().map(|access| Secret::new(access.key.expose())));
         redactor.learn(secrets);
         Ok(Self { redactor: Arc::new(redactor), files: Arc::new(Mutex::new(files)) })
     }

@@ -1,5 +1,6 @@
 //! Runs one child of the task at a time, and leaves nothing of it alive.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -37,11 +38,33 @@ pub struct Supervisor {
     pub journal: Arc<Journal>,
     pub stop: Arc<Stop>,
     processes: Arc<Mutex<ProcessTree>>,
+    /// False if its processes are only a part of the task's.
+    records_processes: bool,
 }
 
 impl Supervisor {
     pub fn new(task: TaskId, journal: Arc<Journal>, stop: Arc<Stop>) -> Self {
-        Self { journal, stop, processes: Arc::new(Mutex::new(ProcessTree::new(task))) }
+        Self {
+            journal,
+            stop,
+            processes: Arc::new(Mutex::new(ProcessTree::new(task))),
+            records_processes: true,
+        }
+    }
+
+    /// A supervisor of the check's processes alone, which leaves the subagent's alive.
+    pub fn for_check(&self, task: TaskId) -> Self {
+        let processes = Arc::new(Mutex::new(ProcessTree::of_check(task)));
+        Self {
+            journal: Arc::clone(&self.journal),
+            stop: Arc::clone(&self.stop),
+            processes,
+            records_processes: false,
+        }
+    }
+
+    fn recorder(&self) -> Option<Arc<Journal>> {
+        self.records_processes.then(|| Arc::clone(&self.journal))
     }
 
     /// Shows that the runner lives, and keeps the journal's list of processes fresh. Never returns.
@@ -63,9 +86,11 @@ impl Supervisor {
 
     /// Looks for the task's processes, and records any new ones.
     pub async fn live_processes(&self) -> Vec<ProcessId> {
-        let journal = Arc::clone(&self.journal);
+        let journal = self.recorder();
         self.with_processes(move |processes| {
-            if processes.refresh() {
+            if processes.refresh()
+                && let Some(journal) = journal
+            {
                 journal.append(Entry::Processes(processes.members()));
             }
             processes.members()
@@ -74,15 +99,17 @@ impl Supervisor {
     }
 
     pub async fn spawn(&self, mut command: Command, what: &'static str) -> Result<Child> {
-        let (journal, processes) = (Arc::clone(&self.journal), Arc::clone(&self.processes));
+        let (journal, processes) = (self.recorder(), Arc::clone(&self.processes));
         blocking(move || {
             let child = command.spawn().context(format_args!("start {what}"))?;
             let mut processes = processes.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(pid) = child.id() {
                 processes.adopt(pid);
             }
-            processes.refresh();
-            journal.append(Entry::Processes(processes.members()));
+            if let Some(journal) = journal {
+                processes.refresh();
+                journal.append(Entry::Processes(processes.members()));
+            }
             Ok(child)
         })
         .await
@@ -90,16 +117,22 @@ impl Supervisor {
 
     /// Drives `output` until the child exits, the deadline passes or the task is stopped; then ends
     /// the whole tree and lets `output` read what is left.
-    pub async fn wait(&self, mut child: Child, deadline: Instant, output: impl Future<Output = ()>) -> Exit {
+    pub async fn wait(
+        &self,
+        mut child: Child,
+        deadline: &Cell<Instant>,
+        output: impl Future<Output = ()>,
+    ) -> Exit {
         let mut output = std::pin::pin!(output.fuse());
         let exit = loop {
             tokio::select! {
-                biased;
-                ending = self.stop.requested() => break Exit::Stopped(ending),
-                Ok(status) = child.wait() => break Exit::Exited(status),
-                () = sleep_until(deadline) => break Exit::TimedOut,
-                () = &mut output => {}
-            }
+                            biased;
+                            ending = self.stop.requested() => break Exit::Stopped(ending),
+                            Ok(status) = child.wait() => break Exit::Exited(status),
+                            // It may have been moved back meanwhile.
+            () = sleep_until(deadline.get()) => if deadline.get() <= Instant::now() { break Exit::TimedOut },
+                            () = &mut output => {}
+                        }
         };
         if let Some(pid) = child.id() {
             // Parent links are lost once Codex exits, so look first.

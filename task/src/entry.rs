@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use protocol::{Activity, Outcome, Verification};
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Capture, Ending};
+use crate::evidence::{Capture, Ending, Unfinished};
 use crate::process::ProcessId;
 
 /// The format that this release writes. It also says what a live runner understands on its link.
@@ -54,6 +54,12 @@ pub enum Entry {
         count: usize,
     },
     Summary(String),
+    /// The subagent has gone on working, so its earlier last words are no summary any more.
+    SummaryWithdrawn,
+    /// Whether a turn has left the work unfinished, which stands until a later turn says otherwise.
+    Unfinished(Option<Unfinished>),
+    /// This is a follow-up, and changes of the tasks that it continues are in the project.
+    ChainHasChanges,
     /// A message for the subagent has come over the link.
     Steered(String),
     /// The messages so far have been put into the conversation.
@@ -66,6 +72,8 @@ pub enum Entry {
     Withheld(usize),
     /// With the start of its command line.
     CheckBegan(String),
+    /// The same, for a run that is not the one after a turn.
+    CheckIs(String),
     Checked(Verification),
     RepairRound,
     Note(String),

@@ -13,6 +13,16 @@ pub enum Ending {
     Interrupted,
 }
 
+/// Why a subagent that ended its turn has not finished.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unfinished {
+    /// It says that it lacks this.
+    Needs(String),
+    /// It stopped, in this way, even after a nudge.
+    Stopped(String),
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Capture {
@@ -50,6 +60,8 @@ pub struct Evidence {
     pub changed_by_check: Vec<String>,
     pub byproducts: Vec<String>,
     pub uncertain: Vec<String>,
+    /// A repair round has deleted, skipped or rewired tests.
+    pub repair_weakened_tests: bool,
     /// How the subagent has damaged text, in words.
     pub damage: Vec<String>,
     /// Why the lists may be wrong or incomplete, in words.

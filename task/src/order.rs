@@ -28,9 +28,19 @@ pub struct Parent {
     pub task_id: TaskId,
     /// The parent and the tasks that it continues, oldest first.
     pub chain: Vec<TaskId>,
+    /// The latest that the chain has.
     pub summary: Option<String>,
+    /// Of the chain so far, oldest first.
+    pub feedback: Vec<String>,
     /// Some or all of the changes of the chain have been undone.
     pub reverted: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ModelAccess {
+    pub base_url: Url,
+    pub key: ApiKey,
+    pub budget: Budget,
 }
 
 /// Everything needed to carry a task. It holds secrets, so it is never stored.
@@ -38,10 +48,10 @@ pub struct Parent {
 pub struct Job {
     pub spec: Spec,
     pub parent: Option<Parent>,
-    pub base_url: Url,
-    pub key: ApiKey,
-    pub budget: Budget,
+    /// `None` for a task that only runs the check.
+    pub model_access: Option<ModelAccess>,
     pub verify_timeout_seconds: u64,
+    pub baseline_seconds: u64,
     pub stall_seconds: u64,
     pub allowances: Allowances,
     pub codex: Codex,

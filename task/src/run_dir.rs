@@ -47,12 +47,17 @@ impl RunDir {
         self.path.join("codex")
     }
 
-    /// Where the placeholders are in the conversation. It lies with the conversation, so that a follow-up inherits both.
-    pub fn redactions(&self) -> PathBuf {
-        self.codex_home().join("sessions/redactions")
+    /// Codex's conversations, and what the gateway keeps with them. A follow-up inherits all of it.
+    pub fn conversations(&self) -> PathBuf {
+        self.codex_home().join("sessions")
     }
 
-    /// The task's `TMPDIR`. The config directory is hidden from the sandbox, so it lies elsewhere.
+    /// The last run of the check, for a follow-up to reuse.
+    pub fn last_check(&self) -> PathBuf {
+        self.path.join("check.json")
+    }
+
+    /// Holds the task's `TMPDIR` and the programs that we put on its `PATH`. The config directory is hidden from the sandbox, so it lies elsewhere.
     pub fn scratch(&self) -> io::Result<PathBuf> {
         Ok(protocol::user_temp_dir()?.join(self.task_id.to_string()))
     }

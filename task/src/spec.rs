@@ -42,8 +42,8 @@ pub enum Kind {
     Edit { allowed_paths: Scope, test_command: Option<Vec<String>>, repair_rounds: u8 },
     /// The subagent reads and answers. It may write nothing.
     Investigate,
-    /// The check runs, and no model is called.
-    CheckOnly { allowed_paths: Scope, test_command: Vec<String> },
+    /// The check runs, and no model is called. The scope and the rounds are kept for later follow-ups.
+    CheckOnly { allowed_paths: Scope, test_command: Vec<String>, repair_rounds: u8 },
 }
 
 impl Kind {
@@ -73,8 +73,8 @@ impl Kind {
     /// How often a failed check goes back to the subagent.
     pub fn repair_rounds(&self) -> u8 {
         match self {
-            Self::Edit { repair_rounds, .. } => *repair_rounds,
-            Self::Investigate | Self::CheckOnly { .. } => 0,
+            Self::Edit { repair_rounds, .. } | Self::CheckOnly { repair_rounds, .. } => *repair_rounds,
+            Self::Investigate => 0,
         }
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use protocol::{Activity, Outcome, Reason, Usage, Verification};
 
 use crate::entry::{Entry, Line};
-use crate::evidence::{Capture, Ending, Evidence};
+use crate::evidence::{Capture, Ending, Evidence, Unfinished};
 use crate::process::{ProcessId, RecordedProcesses};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,6 +80,14 @@ pub struct State {
     pub steering: Vec<String>,
     pub last_activity: Option<Activity>,
     pub summary: Option<String>,
+    pub unfinished: Option<Unfinished>,
+    pub chain_has_changes: bool,
+    /// The start of the check's command line.
+    pub check_command: String,
+    /// The last step before the first repair round.
+    pub step_before_repairs: Option<u32>,
+    last_step: u32,
+    pub checkpoints_with_work: u64,
     pub notes: Vec<String>,
     pub verification: Option<Verification>,
     pub repair_rounds_used: u8,
@@ -109,15 +117,24 @@ impl State {
             }
             Entry::Started => self.enter(Phase::Saving),
             Entry::TurnBegan => self.enter(Phase::Working),
-            Entry::CheckBegan(_) => self.enter(Phase::Checking),
+            Entry::CheckBegan(command) => {
+                self.check_command = command;
+                self.enter(Phase::Checking);
+            }
+            Entry::CheckIs(command) => self.check_command = command,
             Entry::Cancelling => self.enter(Phase::Cancelling),
             Entry::Stopped(ending) => self.stage = Stage::Running(Phase::Capturing(ending)),
-            Entry::Heartbeat | Entry::Activity(_) | Entry::Step { .. } | Entry::Changed { .. } => {}
+            Entry::Heartbeat | Entry::Activity(_) => {}
+            Entry::Changed { .. } => self.checkpoints_with_work += 1,
+            Entry::Step { number, .. } => self.last_step = number,
             Entry::Processes(members) => self.processes.members = members,
             Entry::PromptWritten => self.prompt_written = true,
             Entry::Thread(thread) => self.thread = Some(thread),
             Entry::ConversationRejected => self.thread = None,
             Entry::Summary(summary) => self.summary = Some(summary),
+            Entry::SummaryWithdrawn => self.summary = None,
+            Entry::Unfinished(why) => self.unfinished = why,
+            Entry::ChainHasChanges => self.chain_has_changes = true,
             Entry::Steered(message) => self.steering.push(message),
             Entry::SteeringDelivered => self.steering.clear(),
             Entry::Requested { estimate_usd } => {
@@ -127,7 +144,10 @@ impl State {
             Entry::Charged(charge) => self.spending.charge(charge),
             Entry::Withheld(secrets) => self.secrets_withheld = secrets,
             Entry::Checked(verification) => self.verification = Some(verification),
-            Entry::RepairRound => self.repair_rounds_used = self.repair_rounds_used.saturating_add(1),
+            Entry::RepairRound => {
+                self.repair_rounds_used = self.repair_rounds_used.saturating_add(1);
+                self.step_before_repairs.get_or_insert(self.last_step);
+            }
             Entry::Note(note) if self.notes.contains(&note) => {}
             Entry::Note(note) => self.notes.push(note),
             Entry::Recovering { runner } => {

@@ -3,7 +3,7 @@
 use gateway::Charge;
 use protocol::{CheckStatus, Outcome, Reason, Status, Usage, Verification};
 
-use crate::evidence::{Capture, Ending, Evidence};
+use crate::evidence::{Capture, Ending, Evidence, Unfinished};
 use crate::state::{Phase, Spending, Stage, State};
 
 /// The result of a task whose runner is gone.
@@ -27,6 +27,12 @@ pub fn judge(state: &State) -> Verdict {
     let ending = state.ending();
     let mut outcome = Outcome { summary: state.summary.clone(), ..account(state, closed_spending(state)) };
     let mut reasons = Vec::new();
+    match state.unfinished.clone() {
+        Some(Unfinished::Needs(needs)) => outcome.needs = Some(needs),
+        Some(Unfinished::Stopped(how)) => outcome.notes.push(how),
+        None => {}
+    }
+    reasons.extend(state.unfinished.as_ref().map(|_| Reason::Incomplete));
     let check = outcome.verification.get_or_insert_with(Verification::skipped).status;
     if !matches!(check, CheckStatus::Passed | CheckStatus::Skipped) {
         reasons.push(Reason::VerificationFailed);
@@ -39,7 +45,7 @@ pub fn judge(state: &State) -> Verdict {
     };
     match evidence {
         Ok(evidence) => {
-            reasons.extend(faults_in(evidence, state.must_change_files));
+            reasons.extend(faults_in(evidence, state, check));
             report(evidence, &mut outcome);
         }
         Err(cause) => {
@@ -72,11 +78,15 @@ pub fn never_started(error: protocol::Error) -> Verdict {
     judge(&state)
 }
 
-fn faults_in(evidence: &Evidence, must_change_files: bool) -> impl Iterator<Item = Reason> {
+fn faults_in(evidence: &Evidence, state: &State, check: CheckStatus) -> impl Iterator<Item = Reason> {
+    let has_passed = check == CheckStatus::Passed;
+    // A follow-up that calls no model is there to judge the chain's changes, not to make any.
+    let stands_on_chain = state.chain_has_changes && (has_passed || !state.prompt_written);
     let faults = [
-        (Reason::NoChanges, must_change_files && !evidence.did_work),
+        (Reason::NoChanges, state.must_change_files && !evidence.did_work && !stands_on_chain),
         (Reason::OutOfScope, !evidence.out_of_scope.is_empty()),
         (Reason::Overwritten, !evidence.overwritten.is_empty()),
+        (Reason::TestsWeakened, has_passed && evidence.repair_weakened_tests),
         (Reason::TextDamaged, !evidence.damage.is_empty()),
         (Reason::AuditError, !evidence.doubts.is_empty()),
     ];

@@ -193,6 +193,7 @@ fn a_servers_database_is_left_alone() {
 #[test]
 fn what_the_check_alone_writes_is_neither_work_nor_out_of_scope() {
     let world = committed_project();
+    world.configure("baseline_seconds = 0");
     let check =
         "echo formatted >> src/a; mkdir -p src/snapshots; date | tee -a src/snapshots/a.snap junit.xml";
     let task = || world.task(&["src"], json!({ "test_command": ["sh", "-ec", check] }));

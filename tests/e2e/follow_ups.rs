@@ -106,7 +106,9 @@ fn a_conversation_that_cannot_be_resumed_starts_afresh_and_says_so() {
         assert_has(result["notes"][0].as_str().unwrap(), "a fresh one was started");
         let opening = &world.model.requests()[2];
         assert!(opening.tool_outputs().is_empty());
-        ["ORIGINAL-TASK", "SUMMARY", "FEEDBACK"].iter().for_each(|part| assert_has(&opening.text(), part));
+        ["ORIGINAL-TASK", "FEEDBACK"].iter().for_each(|part| assert_has(&opening.text(), part));
+        // What it said beside a tool call is no summary.
+        assert_eq!(opening.text().contains("SUMMARY"), trouble != "rejected");
     }
 }
 

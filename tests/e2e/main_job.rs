@@ -253,7 +253,10 @@ fn cancelling_keeps_what_was_written_and_ends_every_process() {
     let mut shim = world.shim();
     let task = shim.submit(world.task(&["a.txt"], json!({})));
     harness::eventually("both helpers started", || {
-        ["sleep 86401", "sleep 86402"].iter().all(|helper| harness::processes::mentioning(helper).len() > 1)
+        world.has("a.txt")
+            && ["sleep 86401", "sleep 86402"]
+                .iter()
+                .all(|helper| harness::processes::mentioning(helper).len() > 1)
     });
 
     let result = shim.ask("cancel_task", &task).ok();
@@ -274,7 +277,7 @@ fn the_timeout_ends_a_task_and_keeps_its_diff() {
 }
 
 #[test]
-fn a_check_that_hangs_or_is_missing_is_no_success() {
+fn a_check_that_hangs_is_no_success() {
     let world = World::new(runs("echo a >> a.txt"));
     world.configure("verify_timeout_seconds = 1");
     let mut shim = world.shim();
@@ -284,10 +287,5 @@ fn a_check_that_hangs_or_is_missing_is_no_success() {
         (&json!("timed_out"), &json!(["verification_failed"]))
     );
     assert_eq!(harness::processes::mentioning("sleep 86501"), [0; 0]);
-
-    world.model.set_script(runs("echo a >> a.txt"));
-    let missing = shim.delegate(world.task(&["a.txt"], json!({ "test_command": ["npm test"] })));
-    assert_status(&missing, "needs_attention");
-    assert_has(missing["verification"]["fix"].as_str().unwrap(), "without a shell");
-    assert_eq!(world.model.requests().len(), 4, "neither starts a repair round");
+    assert_eq!(world.model.requests().len(), 2, "it starts no repair round");
 }

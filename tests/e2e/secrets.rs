@@ -198,7 +198,7 @@ fn a_credential_that_appears_is_hidden_from_the_next_round_and_settings_can_open
     files::write(world.home.join(".aws/config"), "home-file\n");
     files::write(world.home.join(".aws/credentials"), SECRET);
     world.configure(&format!(
-        "[projects.{}]\nreadable = [\".env.test\", \"~/.aws/config\"]",
+        "baseline_seconds = 0\n[projects.{}]\nreadable = [\".env.test\", \"~/.aws/config\"]",
         json!(world.project)
     ));
     let mut shim = world.shim();

@@ -53,6 +53,7 @@ fn a_stale_buffer_that_brings_a_line_back_overwrites_its_deletion() {
 #[test]
 fn what_a_follow_ups_check_does_to_the_parents_files_goes_with_the_chain() {
     let (world, mut shim) = committed("true");
+    world.configure("baseline_seconds = 0");
     let parent =
         delegate(&world, &mut shim, json!({}), vec![shell("echo 'x=1' > src/new; echo 'y=1' >> src/a")]);
     let check = json!({ "test_command": ["sh", "-c", "sed -i -E 's/ ?= ?/ = /' src/*"] });

@@ -37,6 +37,8 @@ pub fn attribute(window: WindowKind, facts: Facts) -> Attribution {
         (WindowKind::Patch, _) if facts.is_patched => Attribution::Patched,
         (_, Place::ViewerLitter) if !facts.is_patched => Attribution::Byproduct,
         (WindowKind::Idle | WindowKind::Patch, _) => Attribution::Others,
+        // The step that asked for the check may be writing too.
+        (WindowKind::Check, _) if facts.is_patched || facts.is_plainly_written => during_command(facts),
         (WindowKind::Check, place) if !facts.was_own && place != Place::Lockfile => Attribution::Check,
         (WindowKind::Check, _) if facts.head_moved => Attribution::Uncertain(Doubt::HeadMoved),
         (WindowKind::Check, _) => Attribution::CheckOnWork,

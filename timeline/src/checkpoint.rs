@@ -128,7 +128,10 @@ impl Checkpoint<'_> {
                 || (seen.after == Some(Kind::File)
                     && seen.inode.is_some_and(|inode| patched_inodes.contains(&inode)))
                 || (seen.after == Some(Kind::Dir) && !was_dir && patched_dirs.contains(seen.path));
-            let place = guard.place(seen);
+            let place = match guard.place(seen) {
+                Place::Lockfile if window.is_before_work() => Place::Scope,
+                place => place,
+            };
             let needs_ignore_rules =
                 window.kind == WindowKind::Command && place != Place::Locked && !is_named;
             let facts = Facts {
@@ -138,7 +141,9 @@ impl Checkpoint<'_> {
                 is_plainly_written,
                 is_moved_from_unsaved: seen.is_moved_from_unsaved,
                 was_own: seen.was_own
-                    || (window.kind == WindowKind::Check && self.inherited.contains(seen.path)),
+                    || (window.kind == WindowKind::Check
+                        && !window.is_before_work()
+                        && self.inherited.contains(seen.path)),
                 is_ignored: needs_ignore_rules && guard.is_ignored(seen.path, was_dir || is_dir),
                 head_moved: moved.iter().any(|top| root.join(seen.path).starts_with(top)),
                 is_new_and_unsaved: seen.before.is_none()

@@ -8,5 +8,6 @@ mod script;
 mod timeline;
 mod window;
 
-pub use timeline::{Closed, Places, Recovery, Start, Timeline};
+pub use naming::{in_patch, resolve};
+pub use timeline::{Closed, Occasion, Places, Recovery, Start, Timeline};
 pub use window::Call;

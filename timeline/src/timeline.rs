@@ -38,6 +38,17 @@ pub enum Recovery {
     AfterReboot,
 }
 
+/// Why the check runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// It is no step. What it writes belongs to the first.
+    BeforeWork,
+    /// One of the subagent's commands has asked for it, and is still running.
+    Asked,
+    /// It is the next step.
+    AfterTurn,
+}
+
 /// What the subagent changed in a window that has just closed.
 #[derive(Debug)]
 pub struct Closed {
@@ -61,6 +72,9 @@ pub struct Timeline {
     inherited: BTreeSet<PathBuf>,
     /// The files that anyone has changed since the last time that this was taken.
     touched: Vec<PathBuf>,
+    /// The window that goes on once the check that the subagent asked for has ended.
+    interrupted: Option<Window>,
+    has_changed_since_check: bool,
 }
 
 impl Timeline {
@@ -119,6 +133,8 @@ impl Timeline {
             foreign,
             inherited,
             touched: Vec::new(),
+            interrupted: None,
+            has_changed_since_check: true,
         };
         let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
         if !tracker.marker().is_empty() {
@@ -135,6 +151,11 @@ impl Timeline {
 
     pub fn guard(&self) -> &Guard {
         &self.guard
+    }
+
+    /// Whether changes of the tasks that this one continues are still in the project.
+    pub fn inherits_changes(&self) -> bool {
+        !self.inherited.is_empty()
     }
 
     /// The number of the latest step.
@@ -159,13 +180,50 @@ impl Timeline {
         self.move_to(self.window.next_with(calls, &self.places.root))
     }
 
-    /// The check is about to run. It is the next step.
-    pub fn begin_check(&mut self) -> Result<Closed> {
-        self.move_to(Window::new(WindowKind::Check, self.window.next_step()))
+    /// The check is about to run.
+    pub fn begin_check(&mut self, occasion: Occasion) -> Result<Closed> {
+        let next = match occasion {
+            Occasion::BeforeWork => Window::new(WindowKind::Check, self.window.step),
+            Occasion::AfterTurn => Window::new(WindowKind::Check, self.window.next_step()),
+            Occasion::Asked => self.interrupted.insert(self.window.clone()).with_kind(WindowKind::Check),
+        };
+        let closed = self.move_to(next)?;
+        self.has_changed_since_check = false;
+        Ok(closed)
+    }
+
+    pub fn end_check(&mut self) -> Result<Closed> {
+        match self.interrupted.take() {
+            Some(window) => self.move_to(window),
+            None => self.begin_idle(),
+        }
+    }
+
+    /// Whether anything but the check itself has changed any file since the check last began. This scans the whole project, and
+    /// nothing of the task may be running.
+    pub fn has_changed_since_check(&mut self) -> Result<bool> {
+        if !self.has_changed_since_check {
+            self.move_to(Window::new(WindowKind::Idle, self.window.step))?;
+            let mut tracker = self.take_tracker()?;
+            self.look_at_unwatched(&mut tracker, Extent::Rest)?;
+            self.tracker = Some(tracker);
+        }
+        Ok(self.has_changed_since_check)
+    }
+
+    /// The fingerprint, unless a checkpoint has found a change since the check last began.
+    pub fn fingerprint_if_checked(&self) -> Option<u64> {
+        self.fingerprint().filter(|_| !self.has_changed_since_check)
+    }
+
+    /// Differs whenever a scanned file of the project does, as of the latest look at it.
+    pub fn fingerprint(&self) -> Option<u64> {
+        self.tracker.as_ref().map(Tracker::fingerprint)
     }
 
     /// Nothing of the task runs any more, but for Codex itself.
     pub fn begin_idle(&mut self) -> Result<Closed> {
+        self.interrupted = None;
         if self.window.kind == WindowKind::Idle {
             return Ok(Closed { step: self.window.step, changed: Vec::new() });
         }
@@ -236,8 +294,9 @@ impl Timeline {
         let attribute =
             |changes: &[Seen]| changes.iter().zip(checkpoint.attribute(changes)).map(reconsider).collect();
         let changes = tracker
-            .checkpoint(Extent::Watched, &checkpoint, self.window.step, attribute, marker)
+            .checkpoint(Extent::Watched, &checkpoint, self.window.step_of_edits(), attribute, marker)
             .map_err(explain)?;
+        self.note_changes_since_check(&changes);
         if self.guard.classification().has_output_dirs() {
             self.look_at_unwatched(&mut tracker, Extent::Output)?;
         }
@@ -285,7 +344,7 @@ impl Timeline {
     }
 
     /// Takes a checkpoint of output or locked directories, whose changes are attributed by when they were made.
-    fn look_at_unwatched(&self, tracker: &mut Tracker, extent: Extent) -> Result<()> {
+    fn look_at_unwatched(&mut self, tracker: &mut Tracker, extent: Extent) -> Result<()> {
         let attribute_one = |seen: &Seen| {
             // Every checkpoint looks for names that have gone from output.
             let is_just_gone = extent == Extent::Output && seen.after.is_none();
@@ -294,10 +353,18 @@ impl Timeline {
         };
         let attribute = |changes: &[Seen]| changes.iter().map(attribute_one).collect();
         let marker = tracker.marker().to_vec();
-        tracker
-            .checkpoint(extent, &self.checkpoint(true), self.window.step, attribute, marker)
-            .map(drop)
-            .map_err(explain)
+        let changes = tracker
+            .checkpoint(extent, &self.checkpoint(true), self.window.step_of_edits(), attribute, marker)
+            .map_err(explain)?;
+        self.note_changes_since_check(&changes);
+        Ok(())
+    }
+
+    fn note_changes_since_check(&mut self, changes: &[changes::Attributed]) {
+        use Attribution::{Byproduct, Check, CheckOnWork, Unreported};
+        self.has_changed_since_check |= changes
+            .iter()
+            .any(|change| !matches!(change.attribution, Check | CheckOnWork | Byproduct | Unreported));
     }
 
     /// The window that a file's time of change falls in.

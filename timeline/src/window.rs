@@ -93,6 +93,20 @@ impl Window {
         self.patched.extend(paths.map(OsString::from));
     }
 
+    pub fn with_kind(&self, kind: WindowKind) -> Self {
+        Self { kind, ..self.clone() }
+    }
+
+    /// A revert takes the steps after step 0, so the check before the work must not have its edits in that one.
+    pub fn step_of_edits(&self) -> StepNumber {
+        if self.kind == WindowKind::Check { self.step.max(StepNumber(1)) } else { self.step }
+    }
+
+    /// Nothing that changes then can follow from the subagent's work.
+    pub fn is_before_work(&self) -> bool {
+        self.step == StepNumber(0)
+    }
+
     pub fn next_step(&self) -> StepNumber {
         StepNumber(self.step.0 + 1)
     }

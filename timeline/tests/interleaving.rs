@@ -13,7 +13,7 @@ use changes::{Direction, Record, Reversion, Revert, Reverted, StepNumber};
 use fastrand::Rng;
 use guard::{Locks, Scope, Terms};
 use protocol::calls::Caller;
-use timeline::{Call, Places, Start, Timeline};
+use timeline::{Call, Occasion, Places, Start, Timeline};
 
 const SHARED_FILES: [&str; 3] = ["src/a", "src/deep/b.rs", "src/订单 c"];
 const SLOTS: usize = 6;
@@ -110,7 +110,7 @@ impl Game {
             _ => Call::in_root("make format"),
         };
         match author {
-            Author::Check => timeline.begin_check().unwrap(),
+            Author::Check => timeline.begin_check(Occasion::AfterTurn).unwrap(),
             _ => timeline.begin_calls(&[call]).unwrap(),
         };
         files.iter().for_each(|file| self.edit(author, file, step));
@@ -180,6 +180,7 @@ fn play(seed: u64, may_overlap: bool) -> usize {
             locks: Locks::Hold,
             caller: &Caller::default(),
             hidden: &[],
+            is_read_only: false,
         },
         cache_dir: &temp.path().join("cache"),
         earlier: &[],

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use gateway::{ApiKey, Budget, Charge, Gateway, Ledger, Price, Provider, Report};
+use gateway::{ApiKey, Budget, Charge, Gateway, Ledger, Price, Provider, Report, Rewriter};
 use harness::{KEY, PATIENCE};
 use protocol::ConfigDir;
 use scripted::{Model, Step};
@@ -118,7 +118,7 @@ pub fn serve(upstream: &str, config: &Path) {
             budget,
             ledger,
             PATIENCE,
-            knowing_secrets(config),
+            Rewriter::open(knowing_secrets(), config).unwrap(),
             observer,
         )
         .await

@@ -1,7 +1,6 @@
 //! Redacting a large request with many known secrets, and how often ordinary source is taken for a secret.
 
 use std::fs;
-use std::path::Path;
 use std::sync::Arc;
 
 use redact::{Conversation, PlaceholderKey, Redactor, Secret};
@@ -22,15 +21,16 @@ fn secret(number: usize) -> String {
     (0..length).map(|_| random.alphanumeric()).collect()
 }
 
-pub fn knowing_secrets(dir: &Path) -> Conversation {
+pub fn knowing_secrets() -> Arc<Redactor> {
     let redactor = Redactor::new(PlaceholderKey::from_seed(b"benchmark"));
     redactor.learn((0..SECRETS).map(|number| Secret::new(&secret(number))).collect());
-    Conversation::open(Arc::new(redactor), dir.join("redactions")).unwrap()
+    Arc::new(redactor)
 }
 
 pub fn run() {
     let dir = tempfile::tempdir().unwrap();
-    let (learning, mut conversation) = timed(|| knowing_secrets(dir.path()));
+    let (learning, redactor) = timed(knowing_secrets);
+    let mut conversation = Conversation::open(redactor, dir.path().join("redactions")).unwrap();
     let [fresh, repeated] = medians(31, |round| {
         let item = |item: usize| {
             let text = source_text(round * ITEMS + item, ITEM_BYTES / LINE_BYTES) + &secret(item);

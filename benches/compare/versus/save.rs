@@ -86,6 +86,7 @@ pub fn start_timeline(root: &Path, scope: &str, store: &Path) -> (Timeline, Temp
             locks: Locks::Hold,
             caller: &Caller::default(),
             hidden: &[],
+            is_read_only: false,
         },
         cache_dir: &store.join("cache"),
         earlier: &[],

@@ -47,6 +47,11 @@ pub(super) fn render(net: &Net, contents: &Contents) -> Result<Patch, Error> {
             side(after, "content not saved", contents)?,
         ) {
             (Err(reason), _) | (_, Err(reason)) => writer.note(Change::between(before, after), reason),
+            (Ok(old), Ok(new))
+                if old.iter().chain(&new).any(|version| str::from_utf8(&version.text).is_err()) =>
+            {
+                writer.escaped_section(old, new)
+            }
             (Ok(Some(old)), Ok(Some(new)))
                 if (old.git_mode == SYMLINK_MODE) != (new.git_mode == SYMLINK_MODE) =>
             {
@@ -73,13 +78,7 @@ fn side(state: &State, if_unread: &'static str, contents: &Contents) -> Result<S
             None => return Ok(Err("too large")),
         },
     };
-    Ok(if text::is_binary(&text) {
-        Err("binary")
-    } else if str::from_utf8(&text).is_err() {
-        Err("not UTF-8")
-    } else {
-        Ok(Some(Version { git_mode, text }))
-    })
+    Ok(if text::is_binary(&text) { Err("binary") } else { Ok(Some(Version { git_mode, text })) })
 }
 
 struct Writer<'a> {
@@ -101,6 +100,28 @@ impl Writer<'_> {
             _ => "modified",
         };
         self.push(&format!("# {verb}, not shown ({reason}): {}\n", quote("", self.path)));
+    }
+
+    /// Text in another encoding, which is not guessed. Every line starts with `#`, so `git apply` passes over it.
+    fn escaped_section(&mut self, old: Option<Version>, new: Option<Version>) {
+        self.push(&format!("# not UTF-8, so shown with its bytes escaped: {}\n", quote("", self.path)));
+        let start = self.patch.text.len();
+        self.section(old.as_ref(), new.as_ref());
+        for line in text::lines(&self.patch.text.split_off(start)) {
+            self.push("# ");
+            match str::from_utf8(line) {
+                Ok(line) => self.push(line),
+                Err(_) => {
+                    for byte in line {
+                        if byte.is_ascii() {
+                            self.patch.text.push(*byte)
+                        } else {
+                            self.push(&format!("\\x{byte:02x}"))
+                        }
+                    }
+                }
+            }
+        }
     }
 
     /// A rename or a change of mode, which needs no look at the content.

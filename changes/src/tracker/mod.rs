@@ -9,6 +9,7 @@ mod steps;
 mod walk;
 
 use std::collections::{BTreeSet, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -189,6 +190,19 @@ impl Tracker {
 
     fn oldest_write_in(&self, dir: &Path) -> Option<SystemTime> {
         scan(&self.baseline.root.join(dir), usize::MAX, &|_, _| true).ok()?.oldest_write()
+    }
+
+    /// Of the names, sizes and mtimes of all files but output. The same tree gives the same number in every process.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for (dir, known) in
+            self.tree.0.iter().filter(|(_, dir)| matches!(dir.coverage, Coverage::Watched | Coverage::Quiet))
+        {
+            for file in known.entries.iter().filter(|entry| !entry.stat.kind.is_dir()) {
+                (dir, &file.name, file.stat.size, file.stat.mtime, file.stat.mode).hash(&mut hasher);
+            }
+        }
+        hasher.finish()
     }
 
     /// Each path that has been edited, and whether every edit of it was the subagent's own.

@@ -56,13 +56,11 @@ fn what_a_diff_cannot_carry_gets_one_line_that_a_name_cannot_forge() {
     let project = Project::new("touch private");
     project.save();
     fs::write(project.root.join("bin\ndiff --git a b"), b"\0").unwrap();
-    fs::write(project.root.join("gbk"), b"\xd6\xd0").unwrap();
     fs::write(project.root.join("huge"), vec![b'\n'; 17 << 20]).unwrap();
     project.sh("chmod 600 private");
     let job = project.finish();
     let expected = "\
 # added, not shown (binary): \"bin\\ndiff --git a b\"
-# added, not shown (not UTF-8): gbk
 # added, not shown (too large): huge
 # modified, not shown (mode 0644 to 0600): private
 ";
@@ -105,4 +103,16 @@ fn later_edits_are_told_from_later_touches() {
     let job = project.job("echo 1 > edited; echo 1 > touched; ln -s a link; rm back gone");
     project.sh("echo 2 > edited; touch touched back unrelated; rm link; ln -s b link");
     assert_eq!(job.record.changed_since(&project.root), paths(&["back", "edited", "link"]));
+}
+
+#[test]
+fn text_that_is_not_utf_8_is_shown_escaped_where_git_does_not_read() {
+    let project = Project::new("printf 'caf\\351\\nold\\n' > latin; touch plain");
+    project.job("printf 'caf\\351\\nnew\\n' > latin; echo x > plain");
+    assert!(
+        project.diff().contains("# @@ -1,2 +1,2 @@\n#  caf\\xe9\n# -old\n# +new\ndiff --git a/plain"),
+        "{}",
+        project.diff()
+    );
+    project.sh("git apply -R ../job-1/diff.patch; test ! -s plain; grep -q new latin");
 }

@@ -21,10 +21,10 @@ macro_rules! select_summaries {
     };
 }
 
-/// Newest first.
+/// Newest first. A project's list leaves out checks that were only tried, which have no model.
 pub async fn latest(db: &Db, root: Option<&Path>, limit: u32) -> Result<Vec<TaskSummary>> {
     let query = match root {
-        Some(root) => select_summaries!("WHERE workspace_root = ? ORDER BY seq DESC LIMIT ?")
+        Some(root) => select_summaries!("WHERE workspace_root = ? AND model != '' ORDER BY seq DESC LIMIT ?")
             .bind(root.to_string_lossy()),
         None => select_summaries!("ORDER BY seq DESC LIMIT ?"),
     };
@@ -64,7 +64,7 @@ pub async fn spend_since(db: &Db, day: &str) -> Result<Vec<Spend>> {
     let query = sqlx::query(
         "SELECT substr(created_at, 1, 10) AS day, workspace_root, model, count(*), total(input_tokens),
                 total(cached_input_tokens), total(output_tokens), total(cost_usd)
-         FROM tasks WHERE created_at >= ? GROUP BY day, workspace_root, model ORDER BY day DESC, workspace_root, model",
+         FROM tasks WHERE created_at >= ? AND model != '' GROUP BY day, workspace_root, model ORDER BY day DESC, workspace_root, model",
     );
     let rows = query.bind(day).try_map(|row: SqliteRow| {
         let tokens = |column: usize| row.try_get::<f64, _>(column).map(|total| total as u64);

@@ -23,6 +23,8 @@ pub struct Surroundings {
     pub config_dir: PathBuf,
     /// The programs that start Codex, and the one that really runs.
     pub codex: Vec<PathBuf>,
+    /// The directory of the programs that we put on the `PATH`.
+    pub helpers: Option<PathBuf>,
     /// What the user's settings open or hide.
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
@@ -75,7 +77,7 @@ impl Reach {
         }
         let mut settings_files = toolchains::settings_in(&readable, &mut hidden);
         readable.extend(beside);
-        readable.extend(around.readable.iter().cloned());
+        readable.extend(around.readable.iter().chain(&around.helpers).cloned());
         settings_files.extend(around.readable.iter().chain(&around.hidden).cloned());
         settings_files.extend(Git::data_dirs(root, home.as_deref()).iter().map(|dir| dir.join("config")));
 

@@ -1,8 +1,8 @@
 //! The runner's end of a journal. A thread does the writing, so appending never blocks.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 
 use jiff::Timestamp;
@@ -32,12 +32,12 @@ impl Journal {
     /// Reads the journal so far and opens it for appending. This blocks.
     pub fn open(run: &RunDir) -> io::Result<Self> {
         let state = read_state(run);
-        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(run.journal())?;
+        let file = open_file(run)?;
         // The last runner may have died in the middle of a line.
         let may_be_torn = file.metadata()?.len() > 0;
         let (announce, written) = watch::channel(Vec::new());
         let (requests, inbox) = mpsc::channel();
-        let writer = Writer { file, may_be_torn, announce };
+        let writer = Writer { run: run.clone(), file, may_be_torn, announce };
         std::thread::Builder::new().name("journal".into()).spawn(move || writer.serve(inbox))?;
         Ok(Self { state: Mutex::new(state), requests, written })
     }
@@ -82,7 +82,12 @@ impl Journal {
     }
 }
 
+fn open_file(run: &RunDir) -> io::Result<File> {
+    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(run.journal())
+}
+
 struct Writer {
+    run: RunDir,
     file: File,
     may_be_torn: bool,
     announce: watch::Sender<Vec<u8>>,
@@ -103,7 +108,21 @@ impl Writer {
         }
     }
 
+    /// Puts the journal back if someone has deleted it, so that the result can still say what happened.
+    fn restore_if_deleted(&mut self) -> io::Result<()> {
+        if self.file.metadata()?.nlink() > 0 {
+            return Ok(());
+        }
+        protocol::create_private_dir(self.run.path())?;
+        let mut restored = open_file(&self.run)?;
+        self.file.rewind()?;
+        io::copy(&mut self.file, &mut restored)?;
+        self.file = restored;
+        Ok(())
+    }
+
     fn append(&mut self, line: &Line) {
+        self.restore_if_deleted().or_log("restore the deleted journal");
         let Some(json) = serde_json::to_string(line).or_log("encode a journal entry") else { return };
         let text = format!("{}{json}\n", if self.may_be_torn { "\n" } else { "" });
         let is_written = self.file.write_all(text.as_bytes()).or_log("write the journal").is_some();

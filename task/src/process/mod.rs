@@ -21,6 +21,9 @@ pub use platform::{boot_id, prevent_idle_sleep};
 /// Set to the task's id in the environment of everything that it starts.
 pub const MARKER_VAR: &str = "DEEPSEEK_SUBAGENT_TASK";
 
+/// Set besides in the environment of a check, which can end while the subagent goes on.
+pub const CHECK_MARKER_VAR: &str = "DEEPSEEK_SUBAGENT_CHECK";
+
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Within one boot, a pid and a start time name one process for good.
@@ -81,7 +84,15 @@ pub struct ProcessTree {
 
 impl ProcessTree {
     pub fn new(task: TaskId) -> Self {
-        let marker = format!("{MARKER_VAR}={task}\0").into_bytes();
+        Self::marked(MARKER_VAR, task)
+    }
+
+    pub fn of_check(task: TaskId) -> Self {
+        Self::marked(CHECK_MARKER_VAR, task)
+    }
+
+    fn marked(variable: &str, task: TaskId) -> Self {
+        let marker = format!("{variable}={task}\0").into_bytes();
         Self { marker, members: HashMap::new(), strangers: HashSet::from([std::process::id().cast_signed()]) }
     }
 

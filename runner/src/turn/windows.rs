@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gateway::{Edge, Edges, ToolCall};
+use gateway::ToolCall;
 use protocol::Result;
 use protocol::text::head;
 use task::process::ProcessId;
@@ -16,9 +16,6 @@ use crate::supervise::Supervisor;
 /// Codex reports a command's end a moment before its sandbox has gone. A request waits up to this long for
 /// that, so that the time of the model's thinking is not taken for the command's.
 const SANDBOX_EXIT: Duration = Duration::from_millis(100);
-
-/// How often to look whether a command that was left running has ended.
-const POLL: Duration = Duration::from_millis(50);
 
 const MAX_ACTION_BYTES: usize = 300;
 
@@ -52,30 +49,21 @@ impl<'a> Windows<'a> {
         !matches!(self.state, State::NoRequestYet)
     }
 
-    /// Takes a checkpoint at each edge, then lets the gateway go on, unless the task is stopping.
-    pub async fn attend(&mut self, edges: &mut Edges) -> Result<()> {
-        loop {
-            let is_left_running = matches!(self.state, State::LeftRunning { .. });
-            tokio::select! {
-                next = edges.next() => {
-                    let Some((edge, passage)) = next else { return Ok(()) };
-                    match edge {
-                        Edge::Request => {
-                            self.after_calls().await?;
-                            self.secrets.learn(self.project).await?;
-                        }
-                        Edge::ToolCalls(calls) => self.before_calls(calls).await?,
-                    }
-                    if self.supervisor.stop.cause().is_none() {
-                        passage.allow();
-                    }
-                }
-                () = tokio::time::sleep(POLL), if is_left_running => self.close_if_commands_ended().await?,
-            }
-        }
+    pub fn is_command_left_running(&self) -> bool {
+        matches!(self.state, State::LeftRunning { .. })
     }
 
-    async fn before_calls(&mut self, calls: Vec<ToolCall>) -> Result<()> {
+    /// Codex has gone on while the check runs, whose window must stay open.
+    pub fn after_calls_during_check(&mut self) {
+        self.state = match std::mem::replace(&mut self.state, State::Quiet) {
+            State::NoRequestYet | State::Quiet => State::Quiet,
+            State::Starting { bystanders } | State::LeftRunning { bystanders } => {
+                State::LeftRunning { bystanders }
+            }
+        };
+    }
+
+    pub async fn before_calls(&mut self, calls: Vec<ToolCall>) -> Result<()> {
         self.close_if_commands_ended().await?;
         let has_command = calls.iter().any(|call| matches!(call, ToolCall::Other { .. }));
         self.state = match std::mem::replace(&mut self.state, State::Quiet) {
@@ -87,13 +75,13 @@ impl<'a> Windows<'a> {
         };
         let actions = calls.iter().map(|call| self.action(call)).collect();
         let calls = calls.into_iter().map(|call| match call {
-            ToolCall::Patch(patch) => Call::Patch(patch),
+            ToolCall::Patch { text, .. } => Call::Patch(text),
             ToolCall::Other { script, workdir } => Call::Command { script, workdir },
         });
         self.project.begin_calls(calls.collect(), actions).await
     }
 
-    async fn after_calls(&mut self) -> Result<()> {
+    pub async fn after_calls(&mut self) -> Result<()> {
         match std::mem::replace(&mut self.state, State::Quiet) {
             State::NoRequestYet | State::Quiet => self.project.begin_idle().await,
             State::Starting { bystanders } | State::LeftRunning { bystanders } => {
@@ -112,7 +100,7 @@ impl<'a> Windows<'a> {
         }
     }
 
-    async fn close_if_commands_ended(&mut self) -> Result<()> {
+    pub async fn close_if_commands_ended(&mut self) -> Result<()> {
         let State::LeftRunning { bystanders } = &self.state else { return Ok(()) };
         if self.supervisor.live_processes().await.iter().all(|process| bystanders.contains(process)) {
             self.state = State::Quiet;
@@ -124,7 +112,7 @@ impl<'a> Windows<'a> {
     /// A call as the list of steps shows it.
     fn action(&self, call: &ToolCall) -> String {
         match call {
-            ToolCall::Patch(_) => "patch".into(),
+            ToolCall::Patch { .. } => "patch".into(),
             ToolCall::Other { script, .. } if script.is_empty() => "wait for a command".into(),
             ToolCall::Other { script, .. } => {
                 head(&format!("$ {}", self.secrets.redactor.mask(script)), MAX_ACTION_BYTES)

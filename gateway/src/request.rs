@@ -1,0 +1,140 @@
+//! Reads Codex's request, and reshapes it for the model.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::edge::ToolResult;
+
+/// The model could use these only to ask for what is always refused.
+const ESCALATIONS: [&str; 5] =
+    ["sandbox_permissions", "justification", "prefix_rule", "additional_permissions", "login"];
+
+/// What the model is shown in place of a call's result, by the call's id.
+pub type Corrections = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+struct Input<'a> {
+    #[serde(borrow)]
+    input: Vec<&'a RawValue>,
+    instructions: Option<&'a RawValue>,
+    tools: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Output {
+    call_id: String,
+    output: Value,
+}
+
+/// The results with which the request ends.
+pub fn latest_results(body: &[u8]) -> io::Result<Vec<ToolResult>> {
+    let request = parse(body)?;
+    let outputs =
+        request.input.iter().rev().map_while(|item| serde_json::from_str::<Output>(item.get()).ok());
+    let mut results: Vec<ToolResult> =
+        outputs.map(|Output { call_id, output }| ToolResult { call_id, output: text_of(&output) }).collect();
+    results.reverse();
+    Ok(results)
+}
+
+/// `None` if the request can go as it is.
+pub fn reshape(body: &[u8], corrections: &Corrections) -> io::Result<Option<Vec<u8>>> {
+    let request = parse(body)?;
+    let offset_of = |part: &RawValue| part.get().as_ptr().addr() - body.as_ptr().addr();
+    let range_of = |part: &RawValue| offset_of(part)..offset_of(part) + part.get().len();
+    let mut edits = Vec::new();
+    if let Some(tools) = request.tools {
+        edits.push((range_of(tools), without_escalations(serde_json::from_str(tools.get())?).to_string()));
+    }
+    // `deepseek-v4-pro` takes a developer's message for a user's, and both models honour `instructions`.
+    if let ([first, second, ..], None) = (&request.input[..], request.instructions) {
+        let message: Value = serde_json::from_str(first.get())?;
+        if message["role"] == "developer" {
+            let after_brace = body.iter().position(|byte| *byte == b'{').unwrap_or(0) + 1;
+            edits.push((
+                after_brace..after_brace,
+                format!("\"instructions\":{},", to_raw_value(&text_of(&message["content"]))?),
+            ));
+            edits.push((offset_of(first)..offset_of(second), String::new()));
+        }
+    }
+    for item in request.input.iter().filter(|item| corrections.keys().any(|id| item.get().contains(id))) {
+        let mut result: Value = serde_json::from_str(item.get())?;
+        let correction = result["call_id"].as_str().and_then(|id| corrections.get(id));
+        if let Some(correction) = correction.filter(|_| result["type"] == "custom_tool_call_output") {
+            result["output"] = correction.as_str().into();
+            edits.push((range_of(item), result.to_string()));
+        }
+    }
+    if edits.is_empty() {
+        return Ok(None);
+    }
+
+    edits.sort_by_key(|(range, _)| range.start);
+    let mut reshaped = Vec::with_capacity(body.len());
+    let mut done = 0;
+    for (range, replacement) in edits {
+        reshaped.extend_from_slice(body.get(done..range.start).unwrap_or_default());
+        reshaped.extend_from_slice(replacement.as_bytes());
+        done = range.end;
+    }
+    reshaped.extend_from_slice(&body[done..]);
+    Ok(Some(reshaped))
+}
+
+fn parse(body: &[u8]) -> io::Result<Input<'_>> {
+    // The parser's message could quote a secret.
+    serde_json::from_slice(body).map_err(|_| io::Error::other("it is not a Responses request"))
+}
+
+fn without_escalations(mut tools: Value) -> Value {
+    for tool in tools.as_array_mut().into_iter().flatten() {
+        if let Some(Value::Object(parameters)) = tool.pointer_mut("/parameters/properties") {
+            parameters.retain(|name, _| !ESCALATIONS.contains(&name.as_str()));
+        }
+    }
+    tools
+}
+
+/// Content is either a string or a list of parts.
+pub fn text_of(content: &Value) -> String {
+    match content {
+        Value::String(text) => text.clone(),
+        parts => parts
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|part| part["text"].as_str())
+            .collect::<Vec<_>>()
+            .join("\n"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_base_prompt_moves_escalations_go_and_a_result_is_corrected() {
+        let result = |output| json!({ "type": "custom_tool_call_output", "call_id": "c1", "output": output });
+        let call = json!({ "type": "custom_tool_call", "call_id": "c1" });
+        let tools = |properties| json!([{ "parameters": { "properties": properties } }]);
+        let base = json!({ "role": "developer", "content": [{ "text": "Be \"good\"." }] });
+        let body = json!({ "input": [base, call, result("rejected")], "tools": tools(json!({ "cmd": 1, "justification": 1 })) }).to_string();
+        assert_eq!(
+            latest_results(body.as_bytes()).unwrap(),
+            [ToolResult { call_id: "c1".into(), output: "rejected".into() }]
+        );
+
+        let reshaped =
+            reshape(body.as_bytes(), &[("c1".into(), "a is locked".into())].into()).unwrap().unwrap();
+        let expected = json!({ "instructions": "Be \"good\".", "input": [call, result("a is locked")], "tools": tools(json!({ "cmd": 1 })) });
+        assert_eq!(serde_json::from_slice::<Value>(&reshaped).unwrap(), expected);
+    }
+}

@@ -1,0 +1,122 @@
+//! One run of `test_command` in the sandbox.
+
+use std::cell::Cell;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use codex::TASK_PROFILE;
+use guard::Occupant;
+use protocol::text::{head, tail};
+use protocol::{CheckStatus, Context, Result, blocking};
+use task::Ending;
+use task::process::CHECK_MARKER_VAR;
+use timeline::Occasion;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::time::Instant;
+
+use super::{Report, hints, output};
+use crate::out_of_reach;
+use crate::parts::Parts;
+use crate::sandbox::Sandbox;
+use crate::scratch::SHELL_START;
+use crate::supervise::{Exit, read_tail};
+
+/// This much of the output's start is kept, and as much of its end.
+const KEPT_BYTES: usize = 512 << 10;
+
+/// How much of the output's end is searched for a hint.
+const SEARCHED_BYTES: usize = 16 << 10;
+
+/// What runs in the sandbox prints these, which shows how far it got. They hold control characters, so they leave no trace in plain text.
+const SANDBOX_STARTED: &str = "\u{1}\u{2}";
+const PROGRAM_FOUND: &str = "\u{1}\u{3}";
+const LAUNCH: &str = r#"printf '\001\002'; case $1 in */*) [ -x "$1" ] ;; *) command -v "$1" >/dev/null ;; esac || exit 127
+printf '\001\003'; exec "$@""#;
+
+pub enum Checked {
+    Done(Report),
+    Stopped(Ending),
+}
+
+pub async fn execute(
+    parts: Parts<'_>,
+    argv: &[String],
+    occasion: Occasion,
+    limit_seconds: u64,
+) -> Result<Checked> {
+    let Parts { project, sandbox, secrets, .. } = parts;
+    let command_line = head(&secrets.redactor.mask(&argv.join(" ")), 160);
+    sandbox.enter(project, Occupant::Check, occasion == Occasion::AfterTurn).await?;
+    let (reader, writer) = std::io::pipe().context("start the check")?;
+    let mut reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader)).context("start the check")?;
+    let mut command = sandbox.check_home.sandbox(TASK_PROFILE);
+    command.args(["/bin/sh", "-c", &[SHELL_START, LAUNCH].concat(), "check"]).args(argv);
+    command.env(CHECK_MARKER_VAR, parts.run.task_id().to_string());
+    command.stdout(writer.try_clone().context("start the check")?).stderr(writer);
+
+    project.begin_check(occasion, &command_line).await?;
+    let supervisor = parts.supervisor.for_check(parts.run.task_id());
+    let child = supervisor.spawn(command, "the check").await?;
+    let (mut printed, mut end) = (Vec::new(), Vec::new());
+    let read = async {
+        if (&mut reader).take(KEPT_BYTES as u64).read_to_end(&mut printed).await.is_ok() {
+            read_tail(reader, &mut end, KEPT_BYTES).await;
+        }
+    };
+    let exit =
+        supervisor.wait(child, &Cell::new(Instant::now() + Duration::from_secs(limit_seconds)), read).await;
+    let exit_status = match exit {
+        Exit::Stopped(ending) => return Ok(Checked::Stopped(ending)),
+        Exit::TimedOut => None,
+        Exit::Exited(status) => Some(status),
+    };
+    if occasion == Occasion::AfterTurn {
+        parts.supervisor.end_processes().await;
+    }
+    project.end_check().await?;
+    secrets.learn(project).await?;
+
+    let (sandbox, program) = (Arc::clone(sandbox), argv.first().cloned().unwrap_or_default());
+    let is_in_scope = parts.job.spec.kind.scope().contains(program.trim_start_matches("./").as_ref());
+    blocking(move || {
+        let has_printed = |mark: &str| printed.windows(mark.len()).any(|bytes| bytes == mark.as_bytes());
+        let (has_sandbox, has_program) = (has_printed(SANDBOX_STARTED), has_printed(PROGRAM_FOUND));
+        let gap: &[u8] = if end.len() >= KEPT_BYTES { b"\n[...]\n" } else { b"" };
+        let mut output = output::plain(&[&printed, gap, &end].concat());
+        let exit_code = exit_status.and_then(|status| status.code());
+        let (status, fix) = match exit_status {
+            None => {
+                let fix = format!(
+                    "It ran for verify_timeout_seconds = {limit_seconds}, which config.toml can raise."
+                );
+                (CheckStatus::TimedOut, Some(fix))
+            }
+            Some(_) if !has_sandbox => (
+                CheckStatus::Blocked,
+                Some("The sandbox did not start. Run `deepseek-subagent doctor`.".into()),
+            ),
+            Some(_) if !has_program => {
+                output = format!("{}: no such program, or it is not executable", head(&program, 200));
+                // A script of the project is something that the subagent can still write.
+                (
+                    if is_in_scope { CheckStatus::Failed } else { CheckStatus::Blocked },
+                    hint(&program, &sandbox),
+                )
+            }
+            Some(status) if status.success() => (CheckStatus::Passed, None),
+            Some(_) => (CheckStatus::Failed, hint(&tail(&output, SEARCHED_BYTES), &sandbox)),
+        };
+        Ok(Checked::Done(Report { status, exit_code, output, fix }))
+    })
+    .await
+}
+
+/// This blocks.
+fn hint(said: &str, sandbox: &Sandbox) -> Option<String> {
+    let root = &sandbox.home.project;
+    out_of_reach::advice(&out_of_reach::paths_in(said, root, &sandbox.reach), root).or_else(|| {
+        Some(hints::hint_for(said, sandbox.home.network)?.replace("ROOT", &root.to_string_lossy()))
+    })
+}

@@ -1,0 +1,22 @@
+//! What every step of a task's work uses.
+
+use std::sync::Arc;
+
+use task::journal::Journal;
+use task::{Job, RunDir};
+
+use crate::project::Project;
+use crate::sandbox::Sandbox;
+use crate::secrets::Secrets;
+use crate::supervise::Supervisor;
+
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub job: &'a Arc<Job>,
+    pub run: &'a RunDir,
+    pub supervisor: &'a Supervisor,
+    pub journal: &'a Arc<Journal>,
+    pub project: &'a Project,
+    pub sandbox: &'a Arc<Sandbox>,
+    pub secrets: &'a Secrets,
+}

@@ -1,0 +1,149 @@
+//! Attends the gateway's edges for the length of one turn: checkpoints, the check, loops, and messages for the subagent.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, FusedFuture, LocalBoxFuture};
+use gateway::{Decision, Edge, Edges, Passage, ToolCall, ToolResult};
+use protocol::{Context, ErrorCode, Result, blocking};
+use task::journal::Entry;
+use tokio::time::Instant;
+
+use super::loops::{Loops, Progress};
+use super::refusals;
+use super::windows::Windows;
+use crate::check::{Checker, Requests};
+use crate::parts::Parts;
+use crate::prompt;
+
+/// How often to look whether a command that was left running has ended.
+const POLL: Duration = Duration::from_millis(50);
+
+pub struct Attendant<'a> {
+    parts: Parts<'a>,
+    checker: Option<&'a Checker<'a>>,
+    loops: &'a mut Loops,
+    pub windows: Windows<'a>,
+    requests: Requests,
+    /// Those whose results the next request brings, and how many checkpoints had found work before them.
+    running: Option<(Vec<ToolCall>, u64)>,
+}
+
+impl<'a> Attendant<'a> {
+    pub fn new(parts: Parts<'a>, checker: Option<&'a Checker<'a>>, loops: &'a mut Loops) -> Self {
+        let windows = Windows::new(parts.project, parts.supervisor, parts.secrets);
+        Self {
+            parts,
+            checker,
+            loops,
+            windows,
+            requests: Requests::new(parts.sandbox.scratch.tmp()),
+            running: None,
+        }
+    }
+
+    /// Time for which the subagent waits for the check before the work moves `deadline` back.
+    pub async fn attend(&mut self, edges: &mut Edges, deadline: &'a Cell<Instant>) -> Result<()> {
+        let mut check: Fuse<LocalBoxFuture<Result<()>>> = Fuse::terminated();
+        if let Some(checker) = self.checker.filter(|checker| checker.take_baseline_turn()) {
+            let allowed = Duration::from_secs(self.parts.job.baseline_seconds);
+            let unused_until = Instant::now() + allowed;
+            deadline.set(deadline.get() + allowed);
+            let run = async move {
+                let done = checker.run_before_work().await;
+                deadline.set(deadline.get() - unused_until.saturating_duration_since(Instant::now()));
+                done
+            };
+            check = run.boxed_local().fuse();
+        }
+        // No call runs beside the check, so that what each of them writes can be told apart.
+        let mut held: Option<(Vec<ToolCall>, Passage)> = None;
+        loop {
+            let is_checking = !check.is_terminated();
+            if let Some((calls, passage)) = held.take_if(|_| !is_checking) {
+                self.release(calls, passage).await?;
+            }
+            tokio::select! {
+                biased;
+                done = &mut check, if is_checking => done?,
+                asker = self.requests.next(), if !is_checking => {
+                    if let Some(checker) = self.checker {
+                        check = checker.run_for(asker).boxed_local().fuse();
+                    }
+                }
+                next = edges.next() => match next {
+                    None => return Ok(()),
+                    Some((Edge::ToolCalls(calls), passage)) => held = Some((calls, passage)),
+                    Some((Edge::Request { results, is_compaction }, passage)) => {
+                        let decision = self.on_request(results, is_compaction, is_checking).await?;
+                        if self.parts.supervisor.stop.cause().is_none() {
+                            passage.decide(decision);
+                        }
+                    }
+                },
+                () = tokio::time::sleep(POLL), if !is_checking && self.windows.is_command_left_running() => {
+                    self.windows.close_if_commands_ended().await?
+                }
+            }
+        }
+    }
+
+    async fn release(&mut self, calls: Vec<ToolCall>, passage: Passage) -> Result<()> {
+        let (sandbox, guard_file) = (Arc::clone(self.parts.sandbox), self.parts.run.guard());
+        blocking(move || {
+            if !guard_file.exists() {
+                let message = "The task's saved files were deleted while it ran, so it was stopped. Its edits so far stay, and cannot be undone.";
+                return Err(ErrorCode::InternalError.with(message));
+            }
+            sandbox.scratch.ensure().context("create TMPDIR again")
+        })
+        .await?;
+        if self.checker.is_some() {
+            self.requests.ensure().await?;
+        }
+        self.windows.before_calls(calls.clone()).await?;
+        self.running = Some((calls, self.parts.journal.state().checkpoints_with_work));
+        if self.parts.supervisor.stop.cause().is_none() {
+            passage.allow();
+        }
+        Ok(())
+    }
+
+    async fn on_request(
+        &mut self,
+        results: Vec<ToolResult>,
+        is_compaction: bool,
+        is_checking: bool,
+    ) -> Result<Decision> {
+        let Parts { project, secrets, journal, .. } = self.parts;
+        if is_checking {
+            self.windows.after_calls_during_check();
+        } else {
+            self.windows.after_calls().await?;
+        }
+        secrets.learn(project).await?;
+
+        let mut corrected = Vec::new();
+        if let Some((calls, work_before)) = self.running.take() {
+            let has_worked = journal.state().checkpoints_with_work > work_before;
+            match self.loops.take(&calls, &results, has_worked, self.windows.is_command_left_running()) {
+                Progress::Fine => {}
+                Progress::Warn => journal.append(Entry::Steered(prompt::LOOP_WARNING.into())),
+                Progress::Stop => {
+                    let message = "The subagent kept repeating the same calls with the same results, even after a warning, and was \
+                        stopped. Its changes so far are kept. Read its log, then continue with a hint or revert.";
+                    return Err(ErrorCode::NoProgress.with(message));
+                }
+            }
+            if calls.iter().any(|call| matches!(call, ToolCall::Patch { .. })) {
+                corrected = project
+                    .with(move |timeline| Ok(refusals::corrections(&calls, &results, timeline.guard())))
+                    .await?;
+            }
+        }
+        let ends_turn = !journal.state().steering.is_empty() && !is_compaction && !is_checking;
+        Ok(Decision { corrected, ends_turn })
+    }
+}

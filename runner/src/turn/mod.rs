@@ -1,0 +1,241 @@
+//! The subagent's turns: `codex exec`, from prompt to exit.
+
+mod attend;
+mod last_words;
+mod listen;
+mod loops;
+mod refusals;
+mod windows;
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use codex::TOKEN_VAR;
+use gateway::Edges;
+use guard::Occupant;
+use protocol::text::{head, tail};
+use protocol::{Context, Error, ErrorCode, OrLog, Result, blocking};
+use task::journal::Entry;
+use task::{Ending, RunDir, Unfinished};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Child;
+use tokio::time::Instant;
+
+use self::attend::Attendant;
+use self::last_words::LastWords;
+pub use self::listen::FromGateway;
+use self::listen::{FromCodex, TurnEnd};
+use self::loops::Loops;
+use crate::check::Checker;
+use crate::parts::Parts;
+use crate::supervise::{Exit, read_tail};
+use crate::{out_of_reach, prompt};
+
+const KEPT_STDERR_BYTES: usize = 4096;
+
+/// The runner's end of the gateway.
+pub struct Line<'a> {
+    /// What Codex presents to it.
+    pub token: &'a str,
+    pub edges: Edges,
+    pub heard: FromGateway,
+}
+
+pub struct Subagent<'a> {
+    parts: Parts<'a>,
+    checker: Option<&'a Checker<'a>>,
+    line: Line<'a>,
+    loops: Loops,
+    /// What its failed commands named and could not read.
+    pub out_of_reach: BTreeSet<PathBuf>,
+    /// For all of its turns together. Time spent in checks that it did not ask for moves it back.
+    pub deadline: Cell<Instant>,
+}
+
+impl<'a> Subagent<'a> {
+    pub fn new(parts: Parts<'a>, checker: Option<&'a Checker<'a>>, line: Line<'a>) -> Self {
+        let deadline = Cell::new(Instant::now() + Duration::from_secs(parts.job.spec.timeout_seconds));
+        Self { parts, checker, line, loops: Loops::default(), out_of_reach: BTreeSet::new(), deadline }
+    }
+
+    /// Sends `message` into the conversation or, if there is none to resume, `fresh` into a new one. It takes a further
+    /// turn for each message that comes meanwhile, and for one nudge if the subagent stops short.
+    pub async fn converse(&mut self, message: Option<&str>, fresh: &str) -> Result<Ending> {
+        let journal = self.parts.journal;
+        let mut ending = self.resume_or_open(message, fresh).await?;
+        let mut has_nudged = false;
+        while ending == Ending::Completed {
+            let mut message = journal.state().steering.join("\n\n");
+            if message.is_empty() {
+                let unfinished = self.unfinished();
+                match unfinished {
+                    Some((_, Some(nudge))) if !std::mem::replace(&mut has_nudged, true) => {
+                        message = nudge.into()
+                    }
+                    _ => {
+                        journal.append(Entry::Unfinished(unfinished.map(|(why, _)| why)));
+                        break;
+                    }
+                }
+            } else {
+                journal.append(Entry::SteeringDelivered);
+            }
+            ending = self.resume_or_open(Some(&message), &format!("{fresh}{message}")).await?;
+        }
+        Ok(ending)
+    }
+
+    /// Why the turn that has just ended has not finished the work, and the nudge that might mend that.
+    fn unfinished(&self) -> Option<(Unfinished, Option<&'static str>)> {
+        let last_words = self.line.heard.latest().last_words.take()?;
+        let (how, nudge) = match last_words::judge(&self.parts.secrets.redactor.mask(&last_words)) {
+            LastWords::Finished => return None,
+            LastWords::Needs(needs) => return Some((Unfinished::Needs(needs), None)),
+            LastWords::Empty => ("with no message", prompt::NUDGE_AFTER_SILENCE),
+            LastWords::CallAsText => ("by writing a tool call as text", prompt::NUDGE_AFTER_CALL_AS_TEXT),
+            LastWords::Announcement => ("by announcing its next step", prompt::NUDGE_AFTER_ANNOUNCEMENT),
+        };
+        Some((
+            Unfinished::Stopped(format!(
+                "The subagent stopped {how}, even after a nudge. The work may be half done."
+            )),
+            Some(nudge),
+        ))
+    }
+
+    async fn resume_or_open(&mut self, message: Option<&str>, fresh: &str) -> Result<Ending> {
+        let journal = self.parts.journal;
+        let Some(message) = message else { return self.take_turn(fresh, None).await };
+        let thread = journal.state().thread.clone();
+        if let Some(thread) = thread {
+            let requests_before = journal.state().spending.requests;
+            let ending = self.take_turn(message, Some(&thread)).await?;
+            let codex_failed =
+                matches!(&ending, Ending::Failed(error) if error.code == ErrorCode::AgentError);
+            if !codex_failed || journal.state().spending.requests > requests_before {
+                return Ok(ending);
+            }
+        }
+        journal.note("The earlier conversation could not be resumed, so a fresh one was started.");
+        self.take_turn(fresh, None).await
+    }
+
+    async fn take_turn(&mut self, prompt: &str, thread: Option<&str>) -> Result<Ending> {
+        let Parts { supervisor, journal, project, sandbox, secrets, run, .. } = self.parts;
+        if let Some(ending) = supervisor.stop.cause() {
+            return Ok(ending);
+        }
+        project.begin_idle().await?;
+        secrets.learn(project).await?;
+        record_prompt(run, secrets.redactor.mask(prompt)).await?;
+        journal.append(Entry::PromptWritten);
+        let profile = sandbox.enter(project, Occupant::Subagent, true).await?;
+        let mut child = self.start_codex(thread).await?;
+        journal.append(Entry::TurnBegan);
+        let (Some(mut stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(ErrorCode::InternalError.with("Codex was started without its pipes."));
+        };
+
+        let mut said = FromCodex::default();
+        let mut complaints = Vec::new();
+        let talk = async {
+            let send =
+                async move { stdin.write_all(prompt.as_bytes()).await.or_log("send Codex its prompt") };
+            tokio::join!(
+                send,
+                said.follow(stdout, journal, &secrets.redactor),
+                read_tail(stderr, &mut complaints, KEPT_STDERR_BYTES)
+            );
+        };
+        let mut attendant = Attendant::new(self.parts, self.checker, &mut self.loops);
+        let attend = async {
+            // The preflight runs while Codex starts, and the first request waits for it.
+            let attended = async {
+                codex::preflight(&sandbox.home, &profile).await?;
+                attendant.attend(&mut self.line.edges, &self.deadline).await
+            };
+            if let Err(error) = attended.await {
+                supervisor.stop.request(Ending::Failed(error));
+            }
+            std::future::pending().await
+        };
+        let exit = tokio::select! {
+            biased;
+            exit = supervisor.wait(child, &self.deadline, talk) => exit,
+            exit = attend => exit,
+        };
+
+        if said.end == TurnEnd::Completed && !attendant.windows.has_seen_a_request() {
+            listen::set_summary(journal, &secrets.redactor, &said.last_message);
+            project.assume_command().await?;
+        }
+        if !said.failures.is_empty() {
+            let (sandbox, failures) = (Arc::clone(sandbox), said.failures);
+            let named = blocking(move || {
+                Ok(out_of_reach::paths_in(&failures, &sandbox.home.project, &sandbox.reach))
+            });
+            self.out_of_reach.extend(named.await?);
+        }
+        Ok(match (exit, said.end) {
+            (Exit::Stopped(ending), _) => ending,
+            (Exit::TimedOut, _) => Ending::Failed(self.timeout()),
+            (Exit::Exited(status), TurnEnd::Completed) if status.success() => Ending::Completed,
+            (Exit::Exited(status), turn_end) => Ending::Failed(self.failure(status, turn_end, &complaints)),
+        })
+    }
+
+    async fn start_codex(&self, thread: Option<&str>) -> Result<Child> {
+        let mut command = self.parts.sandbox.home.command();
+        command.args(["exec", "--json", "--skip-git-repo-check", "--ignore-rules"]);
+        if let Some(thread) = thread {
+            command.args(["resume", thread]);
+        }
+        command.arg("-").env(TOKEN_VAR, self.line.token);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.parts.supervisor.spawn(command, "Codex").await
+    }
+
+    fn timeout(&self) -> Error {
+        ErrorCode::Timeout.with(format!(
+            "The subagent was stopped after timeout_seconds = {}. Its changes so far are kept: review them, then \
+             continue or revert.",
+            self.parts.job.spec.timeout_seconds
+        ))
+    }
+
+    fn failure(&self, status: ExitStatus, turn_end: TurnEnd, complaints: &[u8]) -> Error {
+        let redactor = &self.parts.secrets.redactor;
+        let version = &self.parts.job.codex.version;
+        match (turn_end, self.line.heard.latest().broken.as_ref()) {
+            (TurnEnd::Failed(_), Some(cause)) => {
+                ErrorCode::ProviderError.with(format!("{cause} Continue the task to try again."))
+            }
+            (TurnEnd::Failed(message), None) => ErrorCode::AgentError
+                .with(format!("Codex {version} failed: {}", head(&redactor.mask(&message), 800))),
+            _ => {
+                let said = redactor.mask(&String::from_utf8_lossy(complaints));
+                ErrorCode::AgentError.with(format!(
+                    "Codex {version} ended without finishing its turn ({status}). Run `deepseek-subagent doctor`. It said: {}",
+                    tail(said.trim(), 800)
+                ))
+            }
+        }
+    }
+}
+
+async fn record_prompt(run: &RunDir, prompt: String) -> Result<()> {
+    let path = run.prompt();
+    let append = move || {
+        OpenOptions::new().append(true).create(true).mode(0o600).open(path)?.write_all(prompt.as_bytes())
+    };
+    blocking(move || append().context("record the prompt")).await
+}

@@ -1,0 +1,177 @@
+//! The work of a task, between saving the project and capturing its changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gateway::{Gateway, Ledger, Provider, Rewriter};
+use guard::Reach;
+use protocol::{CheckStatus, ConfigDir, Context, OrLog, Result, blocking};
+use task::journal::{Entry, read_state};
+use task::{Ending, Job, ModelAccess, RunDir, Unfinished};
+use timeline::Timeline;
+use tokio::time::Instant;
+
+use crate::check::{Checked, Checker};
+use crate::parts::Parts;
+use crate::project::Project;
+use crate::sandbox::{self, Sandbox};
+use crate::secrets::Secrets;
+use crate::supervise::Supervisor;
+use crate::turn::{FromGateway, Line, Subagent};
+use crate::{out_of_reach, prompt};
+
+/// Stands in the configuration of a task that calls no model.
+const NO_GATEWAY: &str = "http://127.0.0.1:9";
+
+pub async fn work(
+    job: &Arc<Job>,
+    config_dir: &ConfigDir,
+    run: &RunDir,
+    supervisor: &Supervisor,
+    project: &Project,
+) -> Result<Ending> {
+    let journal = &supervisor.journal;
+    let parent = job.parent.as_ref().map(|parent| RunDir::new(config_dir, parent.task_id));
+    if let Some(parent) = parent.clone()
+        && let Some(thread) = inherit_conversation(parent, run).await?
+    {
+        journal.append(Entry::Thread(thread));
+    }
+    let (reach, secrets) = look_around(job, config_dir, run, project).await?;
+
+    let heard = FromGateway::default();
+    let mut gateway = None;
+    if let Some(access) = job.model_access.clone() {
+        let observer = heard.observer(supervisor, Arc::clone(&secrets.redactor));
+        let (budget, stall) = (access.budget, Duration::from_secs(job.stall_seconds));
+        let (provider, rewriter) = connect(access, run, &secrets).await?;
+        gateway =
+            Some(Gateway::start(provider, budget, Ledger::of(config_dir), stall, rewriter, observer).await?);
+    }
+    let gateway_url = gateway.as_ref().map_or(NO_GATEWAY, |(gateway, _)| gateway.url());
+    let sandbox = open_sandbox(job, run, project, reach, gateway_url).await?;
+    let parts = Parts { job, run, supervisor, journal, project, sandbox: &sandbox, secrets: &secrets };
+    let mut checker = None;
+    if let Some(argv) = job.spec.kind.test_command() {
+        checker = Some(Checker::new(parts, argv, parent).await?);
+    }
+
+    let ending = match (gateway, &checker) {
+        (Some((gateway, edges)), _) => {
+            let mut subagent =
+                Subagent::new(parts, checker.as_ref(), Line { token: gateway.token(), edges, heard });
+            let ending = edit_and_check(parts, &mut subagent, checker.as_ref()).await;
+            note_what_was_out_of_reach(parts, &subagent);
+            drop(subagent);
+            gateway.close().await;
+            ending?
+        }
+        (None, Some(checker)) => match checker.run_after_turn().await? {
+            Checked::Done(_) => Ending::Completed,
+            Checked::Stopped(ending) => ending,
+        },
+        (None, None) => Ending::Completed,
+    };
+    if let Some(checker) = checker.filter(|_| ending == Ending::Completed) {
+        checker.keep_for_follow_up().await;
+    }
+    Ok(ending)
+}
+
+/// The subagent's turn, the check, and as many repair rounds as are needed and allowed.
+async fn edit_and_check(
+    parts: Parts<'_>,
+    subagent: &mut Subagent<'_>,
+    checker: Option<&Checker<'_>>,
+) -> Result<Ending> {
+    let Parts { job, journal, project, .. } = parts;
+    let (opened, sandbox) = (Arc::clone(job), Arc::clone(parts.sandbox));
+    let write = move |timeline: &mut Timeline| Ok(prompt::first(&opened, timeline.guard(), &sandbox.reach));
+    let prompt::First { opening, follow_up } = project.with(write).await?;
+    let mut ending = subagent.converse(follow_up.as_deref(), &opening).await?;
+    let Some(checker) = checker else { return Ok(ending) };
+
+    let mut rounds_left = job.spec.kind.repair_rounds();
+    while ending == Ending::Completed {
+        let began = Instant::now();
+        let report = match checker.run_after_turn().await? {
+            Checked::Done(report) => report,
+            Checked::Stopped(ending) => return Ok(ending),
+        };
+        subagent.deadline.set(subagent.deadline.get() + began.elapsed());
+        // A repair round cannot bring what the subagent says that it lacks.
+        let lacks_something = matches!(journal.state().unfinished, Some(Unfinished::Needs(_)));
+        if report.status != CheckStatus::Failed || rounds_left == 0 || lacks_something {
+            break;
+        }
+
+        rounds_left -= 1;
+        journal.append(Entry::RepairRound);
+        project.with(Timeline::find_new_credentials).await?;
+        let repair = checker.repair_prompt(&report);
+        ending = subagent.converse(Some(&repair), &format!("{opening}{repair}")).await?;
+    }
+    Ok(ending)
+}
+
+fn note_what_was_out_of_reach(parts: Parts, subagent: &Subagent) {
+    let verification = parts.journal.state().verification.clone();
+    let check_says_more =
+        verification.is_some_and(|check| check.status == CheckStatus::Passed || check.fix.is_some());
+    if let Some(advice) = out_of_reach::advice(&subagent.out_of_reach, &parts.job.spec.workspace_root)
+        .filter(|_| !check_says_more)
+    {
+        parts.journal.note(parts.secrets.redactor.mask(&advice));
+    }
+}
+
+/// Copies the parent's conversation and returns its id, if it can be resumed.
+async fn inherit_conversation(parent: RunDir, run: &RunDir) -> Result<Option<String>> {
+    let home = run.codex_home();
+    let copy = move |parent: &RunDir| {
+        codex::inherit_conversations(&parent.codex_home(), &home).or_log("copy the earlier conversation")
+    };
+    blocking(move || Ok(read_state(&parent).thread.filter(|_| copy(&parent).is_some()))).await
+}
+
+/// Finds what the task can read outside its project, and the secrets in all that it can read.
+async fn look_around(
+    job: &Arc<Job>,
+    config_dir: &ConfigDir,
+    run: &RunDir,
+    project: &Project,
+) -> Result<(Reach, Secrets)> {
+    let (job, config_dir, run, scanned_at) =
+        (Arc::clone(job), config_dir.clone(), run.clone(), project.scanned_at);
+    let look = project.with(move |timeline| {
+        let reach = sandbox::find_reach(&job, &config_dir, &run, timeline.guard())?;
+        let secrets = Secrets::find(&job, &config_dir, timeline.guard(), &reach, scanned_at)?;
+        Ok((reach, secrets))
+    });
+    look.await
+}
+
+async fn connect(access: ModelAccess, run: &RunDir, secrets: &Secrets) -> Result<(Provider, Rewriter)> {
+    let (redactor, conversations) = (Arc::clone(&secrets.redactor), run.conversations());
+    blocking(move || {
+        let rewriter = Rewriter::open(redactor, &conversations).context("read the conversation")?;
+        Ok((Provider::new(&access.base_url, access.key)?, rewriter))
+    })
+    .await
+}
+
+async fn open_sandbox(
+    job: &Arc<Job>,
+    run: &RunDir,
+    project: &Project,
+    reach: Reach,
+    gateway_url: &str,
+) -> Result<Arc<Sandbox>> {
+    let (job, run, gateway_url) = (Arc::clone(job), run.clone(), gateway_url.to_owned());
+    let create = project.with(move |timeline| {
+        let sandbox = Sandbox::create(&job, &run, reach, gateway_url)?;
+        timeline.guard().put_up_scaffolding();
+        Ok(Arc::new(sandbox))
+    });
+    create.await
+}
