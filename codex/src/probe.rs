@@ -164,7 +164,8 @@ fn limit(home: &Home, program: PathBuf, mut caller: Caller) -> io::Result<()> {
     let scratch = |name| home.project.with_file_name(name);
     caller.env.insert("HOME".into(), scratch("user").to_string_lossy().into_owned());
     let codex = vec![home.codex.entry.clone(), program];
-    let around = Surroundings { caller, codex, config_dir: scratch("home"), ..Surroundings::default() };
+    let around =
+        Surroundings { caller, programs: codex, config_dir: scratch("home"), ..Surroundings::default() };
     let outside =
         Reach::find(&home.project, &Leads::default(), around).entries(Platform::NATIVE, Occupant::Subagent);
     let inside = [

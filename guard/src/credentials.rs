@@ -39,6 +39,8 @@ pub fn is_credential(root: &Path, file: &Path) -> bool {
         true
     } else if ends_with(file, &[".pem", ".key", "_rsa", "_ecdsa", "_ed25519"]) {
         holds(is_private_key)
+    } else if name_bytes(file).starts_with(b"id_") || ends_with(file, &["_key", "-key"]) {
+        holds(|text| text.starts_with("-----BEGIN") && text.contains("PRIVATE KEY"))
     } else if is_named(file, &[".npmrc"]) {
         holds(has_npm_login)
     } else if ends_with(file, &[".json"]) {
@@ -118,6 +120,8 @@ mod tests {
             ("env.ts", "", false),
             ("id_rsa.pub", "", false),
             ("tls.pem", "-----BEGIN EC PRIVATE KEY-----", true),
+            ("deploy_key", "-----BEGIN OPENSSH PRIVATE KEY-----", true),
+            ("make_key", "echo PRIVATE KEY", false),
             ("ca.pem", "-----BEGIN CERTIFICATE-----", false),
             ("master.key", "0123456789abcdef0123456789abcdef\n", true),
             ("service-account.json", r#"{"private_key":"-----BEGIN PRIVATE KEY-----"}"#, true),

@@ -12,6 +12,7 @@ mod plan;
 mod profile;
 mod scope;
 mod secret_files;
+mod settings_files;
 mod survey;
 #[cfg(test)]
 mod tests;

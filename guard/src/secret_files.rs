@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,6 +17,10 @@ use crate::credentials::{is_credential, is_dotenv, is_dotenv_example};
 use crate::git::Git;
 use crate::names;
 use crate::outside::Reach;
+use crate::settings_files::{
+    MAX_SHARED_DEPTH, format_of, has_no_type, has_secret_name, is_generated, is_main_settings,
+    may_be_settings,
+};
 use crate::survey::Leads;
 
 /// A new file in a deeper locked directory is not noticed until the next turn.
@@ -27,9 +33,6 @@ const MAX_FILE_BYTES: u64 = 256 << 10;
 
 /// A longer text with a name such as `passwords.txt` is documentation.
 const MAX_BARE_SECRET_BYTES: u64 = 400;
-
-/// Configuration that Git does not ignore is read down to this depth. Below it lie fixtures and translations.
-const MAX_SHARED_DEPTH: usize = 2;
 
 /// File times come from a clock that lags.
 const CLOCK_LAG: Duration = Duration::from_millis(50);
@@ -45,55 +48,6 @@ pub struct SecretFiles {
     last_look: SystemTime,
     /// The project's paths and example files, in which nothing is secret.
     public: String,
-}
-
-/// A quick test by name, which every file of a project meets.
-pub fn may_be_settings(path: &Path) -> bool {
-    const SOURCE: [&str; 14] = [
-        ".c", ".h", ".rs", ".go", ".java", ".cpp", ".md", ".rst", ".tsx", ".jsx", ".css", ".html", ".png",
-        ".svg",
-    ];
-    !names::ends_with(path, &SOURCE) && format_of(path).is_some() && !names::is_lockfile(path)
-}
-
-fn format_of(path: &Path) -> Option<Format> {
-    match Format::of(path) {
-        Some(Format::Code) => {
-            let name = names::lowercase_name(path);
-            ["secret", "credential", "settings", "config", "env"]
-                .iter()
-                .any(|word| name.contains(word))
-                .then_some(Format::Code)
-        }
-        None => has_secret_name(path).then_some(Format::Lines),
-        format => format,
-    }
-}
-
-fn has_secret_name(path: &Path) -> bool {
-    let name = names::lowercase_name(path);
-    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphabetic()).collect();
-    let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
-    let is_plain_text = path.extension().is_none_or(|extension| extension == "txt");
-    match Format::of(path) {
-        Some(Format::Dotenv) => !is_dotenv_example(path),
-        Some(_) => has(&["secret", "secrets", "credential", "credentials", "tfvars", "tfstate"]),
-        None => {
-            is_plain_text
-                && !has(&["public", "pub"])
-                && has(&[
-                    "secret",
-                    "secrets",
-                    "credentials",
-                    "token",
-                    "password",
-                    "passwords",
-                    "key",
-                    "apikey",
-                    "pgpass",
-                ])
-        }
-    }
 }
 
 impl SecretFiles {
@@ -119,7 +73,8 @@ impl SecretFiles {
                 let is_opened = reach.around.opens(&credential, root);
                 watch.add(credential, if is_opened { Secrecy::Sensitive } else { Secrecy::Private });
             }
-            for file in leads.settings_files.iter().chain(&leads.manifests) {
+            let links = leads.links.iter().filter(|link| may_be_settings(link));
+            for file in leads.settings_files.iter().chain(&leads.manifests).chain(links) {
                 let depth = file.iter().count();
                 candidates.extend(
                     watch.secrecy_of(&dir.join(file), depth).map(|secrecy| (secrecy, depth, dir.join(file))),
@@ -135,13 +90,14 @@ impl SecretFiles {
         }
         for path in &reach.settings_files {
             let is_hidden = reach.around.hidden.contains(path);
-            let is_opened = reach.around.readable.contains(path);
+            // Git's own settings are full of the names of branches.
+            let is_of_a_repository = path.with_file_name("HEAD").exists();
             let secrecy = if is_hidden {
                 Secrecy::Private
-            } else if is_opened {
-                Secrecy::Sensitive
-            } else {
+            } else if is_of_a_repository {
                 Secrecy::Local
+            } else {
+                Secrecy::Sensitive
             };
             for file in files_at(path) {
                 watch.add(file, secrecy);
@@ -205,9 +161,17 @@ impl SecretFiles {
 
     /// Of a settings file that is no credential; `None` if it need not be read.
     fn secrecy_of(&self, file: &Path, depth: usize) -> Option<Secrecy> {
-        let format = format_of(file)?;
         let is_ignored = || self.git.ignores(file, false);
-        if format == Format::Code {
+        let Some(format) = format_of(file) else {
+            let secrecy = if file.ends_with(".bundle/config") { Secrecy::Sensitive } else { Secrecy::Local };
+            return (has_no_type(file) && is_ignored()).then_some(secrecy);
+        };
+        if is_generated(file, depth) && !has_secret_name(file) {
+            is_ignored().then_some(Secrecy::Shared)
+        } else if names::lowercase_name(file).contains(".tfstate") {
+            // Most of its values are those of the source.
+            Some(Secrecy::Sensitive)
+        } else if format == Format::Code {
             is_ignored().then(|| if has_secret_name(file) { Secrecy::Sensitive } else { Secrecy::Local })
         } else if Format::of(file).is_none()
             && !is_ignored()
@@ -225,7 +189,7 @@ impl SecretFiles {
         } else if is_ignored() {
             Some(Secrecy::Local)
         } else {
-            (depth <= MAX_SHARED_DEPTH).then_some(Secrecy::Shared)
+            (depth <= MAX_SHARED_DEPTH || is_main_settings(file)).then_some(Secrecy::Shared)
         }
     }
 
@@ -241,7 +205,12 @@ impl SecretFiles {
         }
         let is_public = |value: &str| self.public.contains(&spelled_alike(value));
         let texts = versions.iter().filter(|text| !text.contains('\0'));
-        texts.flat_map(|text| redact::secrets_in_file(text, format, secrecy, &is_public)).collect()
+        let mut secrets: Vec<Secret> =
+            texts.flat_map(|text| redact::secrets_in_file(text, format, secrecy, &is_public)).collect();
+        if !secrets.is_empty() && is_utf_16(file) {
+            secrets.extend(secrets.iter().map(Secret::as_cat_shows_utf_16).collect::<Vec<_>>());
+        }
+        secrets
     }
 
     /// The staged and the committed version of a tracked file, which `git diff` shows.
@@ -257,6 +226,12 @@ impl SecretFiles {
         };
         [":.", "HEAD:."].into_iter().filter_map(version).collect()
     }
+}
+
+fn is_utf_16(file: &Path) -> bool {
+    let mut mark = [0; 2];
+    File::open(file).and_then(|mut file| file.read_exact(&mut mark)).is_ok()
+        && [[0xff, 0xfe], [0xfe, 0xff]].contains(&mark)
 }
 
 /// So that `Order_Calculator` counts as part of the path `order-calculator`.

@@ -12,7 +12,7 @@ use crate::credentials::{is_credential, is_dotenv_example};
 use crate::limits::{MAX_ENTRIES, explain};
 use crate::output::{Circumstances, Classifier, DirKind};
 use crate::scope::is_within_any;
-use crate::{names, secret_files};
+use crate::{names, secret_files, settings_files};
 
 /// Past this many entries in output directories, the rest of them is treated as a cache.
 const MAX_OUTPUT_ENTRIES: usize = 100_000;
@@ -71,7 +71,7 @@ impl Leads {
             Kind::File => {
                 is_agents_file(entry.path)
                     || names::is_manifest(entry.path)
-                    || secret_files::may_be_settings(entry.path)
+                    || settings_files::may_be_settings(entry.path)
             }
             kind => kind == Kind::Symlink || (kind == Kind::ClosedDir && !names::is_git(entry.path)),
         };
@@ -162,9 +162,8 @@ impl Survey {
 
     fn find_credentials(&mut self, root: &Path, authored: &BTreeSet<PathBuf>) {
         let inside = self.tree.select(|entry| {
-            matches!(entry.kind, Kind::File | Kind::Symlink)
-                && is_credential(root, entry.path)
-                && !authored.contains(entry.path)
+            // A password manager may serve `.env` through a named pipe.
+            !entry.kind.is_dir() && is_credential(root, entry.path) && !authored.contains(entry.path)
         });
         let inside = inside.into_iter().map(|entry| root.join(entry.path));
         // Builds copy dotenv files into their output, and a monorepo keeps them above its packages.
@@ -178,7 +177,7 @@ impl Survey {
         {
             match found.strip_prefix(root) {
                 // `.env -> .env.example` makes no secret of the example.
-                _ if !found.is_file() || is_dotenv_example(&found) => {}
+                _ if found.is_dir() || found.starts_with("/dev") || is_dotenv_example(&found) => {}
                 Ok(relative) => drop(self.credentials.insert(relative.to_owned())),
                 Err(_) => drop(self.outside_credentials.insert(found, way)),
             }

@@ -14,12 +14,17 @@ use serde_json::value::RawValue;
 
 use crate::forms::json_escaped;
 use crate::memory::{Memory, Swap, TextHash};
+use crate::pasting;
 use crate::placeholder::placeholders_in;
 use crate::policy::Secret;
 use crate::redactor::{Redactor, replace};
 
 /// The fields of an item that the protocol gives meaning to, and that hold nobody's text.
 const STRUCTURAL_FIELDS: [&str; 6] = ["type", "role", "name", "id", "call_id", "status"];
+
+/// Runs in place of a command that would mangle a secret.
+const REFUSAL: &str = "echo 'Not run: a placeholder in this command stands for a value with characters that would be misread there. \
+    Make the edit with apply_patch, or with cat and a quoted here-document.' >&2; exit 1";
 
 pub struct Conversation {
     redactor: Arc<Redactor>,
@@ -84,6 +89,16 @@ impl Conversation {
     /// Turns the placeholders in a tool call back into the values that the subagent has read. The call goes back to the
     /// provider as the model wrote it. Returns whether it has changed. This blocks.
     pub fn restore_call(&mut self, call: &mut Value) -> io::Result<bool> {
+        if let Some(Value::String(arguments)) = call.get_mut("arguments")
+            && self.would_mangle_a_secret(arguments)
+        {
+            // The comment makes each refusal a text of its own, by which the model's words are found again.
+            let refusal = format!("{REFUSAL} # {}", &blake3::hash(arguments.as_bytes()).to_hex()[..16]);
+            let written = std::mem::replace(arguments, serde_json::json!({ "cmd": refusal }).to_string());
+            let swap = Swap { range: 0..arguments.len(), placeholder: written, is_restorable: false };
+            self.memory.remember(TextHash::of(arguments), vec![swap])?;
+            return Ok(true);
+        }
         let mut has_changed = false;
         for (field, is_json) in [("arguments", true), ("input", false)] {
             let Some(Value::String(text)) = call.get_mut(field) else { continue };
@@ -112,6 +127,15 @@ impl Conversation {
             *text = restored;
         }
         Ok(has_changed)
+    }
+
+    fn would_mangle_a_secret(&self, arguments: &str) -> bool {
+        let arguments: Value = serde_json::from_str(arguments).unwrap_or_default();
+        let script = arguments["cmd"].as_str().unwrap_or_default();
+        placeholders_in(script.as_bytes()).any(|range| {
+            let value = self.restorable.get(&script[range.clone()]);
+            value.is_some_and(|value| !pasting::survives(&script[..range.start], value))
+        })
     }
 
     fn redact_item(&mut self, mut item: Value) -> io::Result<Option<String>> {

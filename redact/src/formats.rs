@@ -6,6 +6,9 @@ use quick_xml::events::Event as XmlEvent;
 use saphyr_parser::{Event as YamlEvent, Parser};
 use serde_json::Value;
 
+use crate::code;
+use crate::names::{NameKind, kind_of};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Dotenv,
@@ -38,7 +41,8 @@ impl Format {
                 Self::Lines
             }
             _ if extensions.iter().any(|part| ["env", "envrc", "vars"].contains(part)) => Self::Dotenv,
-            "py" | "php" | "js" | "ts" | "rb" | "exs" | "sh" => Self::Code,
+            "py" | "php" | "js" | "ts" | "rb" | "exs" | "sh" | "ps1" | "h" | "swift" | "kt" | "dart"
+            | "mjs" | "cjs" => Self::Code,
             _ if name.starts_with('.') && name.ends_with("rc") => Self::Lines,
             _ => return None,
         })
@@ -67,12 +71,12 @@ impl Setting {
 /// A file that its parser refuses is read line by line, since it may hold secrets all the same.
 pub fn settings_in(text: &str, format: Format) -> Vec<Setting> {
     let parsed = match format {
-        Format::Json => serde_json::from_str(text).ok().map(|tree| in_tree(&tree)),
+        Format::Json => in_json(text),
         Format::Toml => toml::from_str(text).ok().map(|tree| in_tree(&tree)),
         Format::Yaml => in_yaml(text),
         Format::Xml => in_xml(text),
         Format::Dotenv => Some(in_dotenv(text)),
-        Format::Code => Some(text.lines().filter_map(quoted_setting).collect()),
+        Format::Code => Some(code::settings_in(text)),
         Format::Words => {
             let words: Vec<&str> = text.split_whitespace().collect();
             let values = words.windows(2).filter(|pair| pair[0] == "password");
@@ -80,9 +84,20 @@ pub fn settings_in(text: &str, format: Format) -> Vec<Setting> {
         }
         Format::Lines => None,
     };
-    let mut settings = parsed.unwrap_or_else(|| in_lines(text));
+    let mut settings = parsed.unwrap_or_else(|| {
+        let quoted = code::settings_in(text).into_iter().filter(|setting| !setting.name.is_empty());
+        in_lines(text).into_iter().chain(quoted).collect()
+    });
     name_by_neighbours(&mut settings);
+    if matches!(format, Format::Yaml | Format::Toml) {
+        settings
+            .extend(text.lines().filter(|line| line.trim_start().starts_with('#')).filter_map(line_setting));
+    }
     settings
+}
+
+pub fn in_json(text: &str) -> Option<Vec<Setting>> {
+    serde_json::from_str(text).ok().map(|tree| in_tree(&tree))
 }
 
 /// `{name: A, value: B}`, `<add key="A" value="B"/>` and `["--a", "B"]` all give B the name A.
@@ -197,7 +212,7 @@ fn in_lines(text: &str) -> Vec<Setting> {
 
 /// A setting that is commented out still holds its secret.
 fn line_setting(line: &str) -> Option<Setting> {
-    let line = line.trim();
+    let line = line.trim().trim_start_matches("- ");
     let uncommented = line.trim_start_matches(['#', ';', ' ']);
     let is_url = |(_, rest): &(&str, &str)| rest.starts_with("//");
     let by_colon = uncommented.split_once(':').filter(|pair| !is_url(pair) && !pair.0.contains('='));
@@ -209,6 +224,13 @@ fn line_setting(line: &str) -> Option<Setting> {
             None
         }
         Some((name, value)) => Some(Setting::new(name.trim().trim_matches(['"', '\'']), unquoted(value))),
+        // As in `requirepass VALUE`.
+        None if let Some((name, value)) = line.split_once(' ')
+            && kind_of(name) == NameKind::Secret
+            && !value.trim().contains(' ') =>
+        {
+            Some(Setting::new(name, unquoted(value)))
+        }
         None if line.starts_with(['#', ';', '[', '-'])
             || line.contains(' ')
             || line.ends_with('=') && line.len() < 20 =>
@@ -217,13 +239,6 @@ fn line_setting(line: &str) -> Option<Setting> {
         }
         None => Some(Setting::new("", unquoted(line))),
     }
-}
-
-/// `NAME = "value"`, `name: 'value'` or `define('NAME', 'value')`.
-fn quoted_setting(line: &str) -> Option<Setting> {
-    let (name, rest) = line.split_once(['=', ':', ','])?;
-    let rest = rest.trim_start_matches([' ', '>']);
-    rest.starts_with(['"', '\'']).then(|| Setting::new(name, unquoted(rest)))
 }
 
 /// Without its quotes or, if it has none, without a comment after it.

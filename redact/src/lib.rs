@@ -1,12 +1,14 @@
 //! Keeps secrets out of text. It knows values, learned from the files that hold them, and shapes, such as a
 //! private key or a token with a published prefix. It stops accidents, not a model set on smuggling.
 
+mod code;
 mod conversation;
 mod formats;
 mod forms;
 mod looks;
 mod memory;
 mod names;
+mod pasting;
 mod placeholder;
 mod policy;
 mod redactor;

@@ -18,6 +18,13 @@ pub fn is_everyday(value: &str) -> bool {
         || is_filler
         || EVERYDAY_VALUES.split(' ').any(|word| value.eq_ignore_ascii_case(word))
         || is_reference(value)
+        || is_media_type(value)
+}
+
+fn is_media_type(value: &str) -> bool {
+    value.split_once('/').is_some_and(|(kind, rest)| {
+        ["application", "text", "image"].contains(&kind) && !rest.contains(|c: char| c.is_ascii_uppercase())
+    })
 }
 
 /// As `$NAME`, `${NAME}`, `{{ name }}`, `<your key>`, `%s`, or a placeholder of ours.
@@ -62,10 +69,23 @@ pub fn is_mixed(value: &str) -> bool {
     has(u8::is_ascii_alphabetic) && (has(u8::is_ascii_digit) || is_random(value))
 }
 
+/// Whether it is like a password that a person chooses, with letters, a digit, and a capital or a sign.
+pub fn is_chosen(value: &str) -> bool {
+    let has = |is_of_class: fn(&u8) -> bool| value.as_bytes().iter().any(is_of_class);
+    let has_sign = value.contains(['!', '@', '#', '$', '%', '&', '*']);
+    has(u8::is_ascii_lowercase)
+        && has(u8::is_ascii_digit)
+        && (has(u8::is_ascii_uppercase) || has_sign)
+        && !value.contains(' ')
+}
+
 /// Whether it is the path of a file, and not a key that happens to start with a slash.
 pub fn is_path(value: &str) -> bool {
     let is_relative = ["./", "../", "~/"].iter().any(|start| value.starts_with(start));
-    is_relative || (value.starts_with('/') && value[1..].contains('/') && !is_random(value))
+    let is_file_name = [".json", ".pem", ".key", ".txt"].iter().any(|ending| value.ends_with(ending));
+    is_relative
+        || (is_file_name && !is_random(value))
+        || (value.starts_with('/') && value[1..].contains('/') && !is_random(value))
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
 
-use crate::formats::{Format, Setting, settings_in};
-use crate::looks::{is_everyday, is_mixed, is_path, is_random};
+use crate::formats::{Format, Setting, in_json, settings_in};
+use crate::looks::{is_chosen, is_everyday, is_mixed, is_path, is_random};
 use crate::names::{NameKind, kind_of};
 use crate::shapes;
 
@@ -18,10 +18,13 @@ const MAX_COMMON_WORD_BYTES: usize = 12;
 /// A random word of this length in a URL or an identifier is a key.
 const MIN_KEY_BYTES: usize = 16;
 
+/// A longer value under a name that says nothing is a document or a script.
+const MAX_UNNAMED_BYTES: usize = 1024;
+
 /// How likely a file is to hold secrets. Each level takes what the one before it does, and more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Secrecy {
-    /// Configuration that anyone may see: random values under secret names.
+    /// Configuration that anyone may see: random values and strong passwords under secret names.
     Shared,
     /// Ignored configuration: any value under a secret name.
     Local,
@@ -41,6 +44,12 @@ pub struct Secret {
 impl Secret {
     pub fn new(value: &str) -> Self {
         Self { value: value.into(), is_secret_in_part: true }
+    }
+
+    pub fn as_cat_shows_utf_16(&self) -> Self {
+        Self::new(
+            self.value.chars().flat_map(|letter| [letter, '\0']).collect::<String>().trim_end_matches('\0'),
+        )
     }
 }
 
@@ -85,13 +94,9 @@ impl Judge<'_> {
             .iter()
             .find_map(|scheme| value.strip_prefix(scheme))
             .unwrap_or(value);
-        if value.starts_with("{\"") || value.starts_with("{\n") {
+        if let Some(inner) = value.starts_with('{').then(|| in_json(value)).flatten() {
             // Taken as a whole, it would make secrets of its field names.
-            let inner = settings_in(value, Format::Json);
-            return inner
-                .iter()
-                .filter(|inner| inner.value.len() < value.len())
-                .for_each(|inner| self.take(inner));
+            return inner.iter().for_each(|inner| self.take(inner));
         }
         let mut shaped = Vec::new();
         shapes::find(value, &mut shaped);
@@ -104,12 +109,19 @@ impl Judge<'_> {
         }
         shaped.iter().for_each(|found| self.add(&value[found.range.clone()]));
         self.take_inline_settings(value);
+        if let Some(password) = password_in_login(value).filter(|_| self.secrecy >= Secrecy::Sensitive) {
+            self.take(&Setting::new("password", password));
+        }
         if is_everyday(value) || is_path(value) || value.contains("-----BEGIN") {
             return;
         }
 
         let kind = match kind_of(&setting.name) {
-            NameKind::Unknown if kind_of(&setting.parent) == NameKind::Secret => NameKind::MaybeSecret,
+            NameKind::Unknown
+                if matches!(kind_of(&setting.parent), NameKind::Secret | NameKind::MaybeSecret) =>
+            {
+                NameKind::MaybeSecret
+            }
             kind => kind,
         };
         if value.contains("://") || kind == NameKind::Descriptive {
@@ -129,7 +141,11 @@ impl Judge<'_> {
     fn is_secret(&self, kind: NameKind, value: &str) -> bool {
         let is_key = value.len() >= MIN_UNNAMED_BYTES && is_random(value);
         match kind {
-            NameKind::Secret if self.secrecy == Secrecy::Shared => is_key,
+            NameKind::Secret if self.secrecy == Secrecy::Shared => {
+                is_key || (value.len() >= MIN_UNNAMED_BYTES && is_chosen(value))
+            }
+            // A password for development is often the project's name, which the model sees anyway.
+            NameKind::Secret if value.chars().all(char::is_alphabetic) && (self.is_public)(value) => false,
             // Where it may be a label or a description, a sentence is none.
             NameKind::Secret => self.secrecy == Secrecy::Private || !value.contains(' '),
             NameKind::MaybeSecret if self.secrecy == Secrecy::Shared => {
@@ -148,7 +164,10 @@ impl Judge<'_> {
         let is_common_word = value.len() < MAX_COMMON_WORD_BYTES && value.chars().all(char::is_alphabetic);
         let is_number =
             value.len() < MIN_KEY_BYTES && value.bytes().all(|byte| b"0123456789.:-".contains(&byte));
-        value.len() >= MIN_UNNAMED_BYTES && !is_common_word && !is_number && !(self.is_public)(value)
+        (MIN_UNNAMED_BYTES..MAX_UNNAMED_BYTES).contains(&value.len())
+            && !is_common_word
+            && !is_number
+            && !(self.is_public)(value)
     }
 
     /// As in a query, a connection string or a list of arguments.
@@ -178,8 +197,8 @@ impl Judge<'_> {
         // Parts of a value such as `database_user_password` are all over a project's source.
         let is_about_secrets =
             ["password", "secret"].iter().any(|word| value.to_ascii_lowercase().contains(word));
-        self.secrets
-            .push(Secret { value: value.into(), is_secret_in_part: !is_about_secrets || is_mixed(value) });
+        let is_secret_in_part = !is_about_secrets || is_mixed(value) || value.len() >= MAX_UNNAMED_BYTES;
+        self.secrets.push(Secret { value: value.into(), is_secret_in_part });
         let from_url =
             percent_decode_str(value).decode_utf8().ok().map(String::from).filter(|decoded| decoded != value);
         let from_base64 = BASE64_STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -191,6 +210,16 @@ impl Judge<'_> {
         let decoded = from_url.into_iter().chain(from_base64).filter(|decoded| !is_everyday(decoded));
         self.secrets.extend(decoded.map(|decoded| Secret::new(&decoded)));
     }
+}
+
+/// In `USER:PASSWORD@HOST`, whatever characters it has, with or without a scheme.
+fn password_in_login(value: &str) -> Option<&str> {
+    let (login, _) =
+        value.rsplit_once('@').filter(|_| !value.contains(' ') && value.len() < MAX_UNNAMED_BYTES)?;
+    let login = login.split_once("://").map_or(login, |(_, rest)| rest);
+    let (user, password) = login.split_once(if login.starts_with("jdbc:oracle") { '/' } else { ':' })?;
+    let is_port_and_path = password.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('/');
+    (!is_port_and_path && !user.contains('/') && password != user).then_some(password)
 }
 
 #[cfg(test)]
@@ -211,6 +240,9 @@ mod tests {
     fn the_more_private_a_file_the_more_of_it_is_secret() {
         for (name, value, secrecy) in [
             ("api_key", "zQ8Xv2LmR4tY7kP1", Some(Shared)),
+            ("password", "Sunshine2024!", Some(Shared)),
+            ("password", "calculator", None),
+            ("ACCEPT", "application/json", None),
             ("password", "swordfish", Some(Local)),
             ("password", "Enter your password", Some(Private)),
             ("THING", "zQ8Xv2LmR4tY7kP1", Some(Sensitive)),
@@ -230,6 +262,8 @@ mod tests {
     fn a_secret_is_found_inside_a_longer_value() {
         for (name, value, secret) in [
             ("DATABASE_URL", "postgres://me:p%40ss-w0rd@db/shop", "p@ss-w0rd"),
+            ("A_URL", "mysql://me:p#(1)w@db/shop", "p#(1)w"),
+            ("JDBC_URL", "jdbc:oracle:thin:me/hunter2@db:1521/x", "hunter2"),
             ("DB", "Server=db;Password=hunter2;Timeout=5", "hunter2"),
             ("HOOK_URL", "https://chat.example.test/hook/zQ8Xv2LmR4tY7kP1", "zQ8Xv2LmR4tY7kP1"),
             ("GCP", r#"{"type":"service_account","secret":"hunter2"}"#, "hunter2"),

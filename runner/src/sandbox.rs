@@ -99,13 +99,25 @@ pub fn find_reach(job: &Job, config_dir: &ConfigDir, run: &RunDir, guard: &Guard
     let around = Surroundings {
         caller: job.caller.clone(),
         config_dir: config_dir.path().to_owned(),
-        codex: vec![job.codex.entry.clone(), job.probe.program.clone()],
+        programs: [job.codex.entry.clone(), job.probe.program.clone()]
+            .into_iter()
+            .chain(interpreters_of_the_check(job))
+            .collect(),
         readable: job.allowances.readable.clone(),
         writable: writable.chain(tool_cache).collect(),
         helpers: Some(scratch.bin()),
         hidden: job.allowances.hidden.clone(),
     };
     Ok(Reach::find(root, guard.leads(), around))
+}
+
+/// A check such as `../venv/bin/pytest` needs its virtual environment.
+fn interpreters_of_the_check(job: &Job) -> impl Iterator<Item = PathBuf> {
+    let words = job.spec.kind.test_command().unwrap_or_default().iter().flat_map(|word| word.split(' '));
+    let bins = words
+        .filter(|word| word.contains("/bin/"))
+        .filter_map(|word| job.spec.workspace_root.join(word).parent()?.canonicalize().ok());
+    bins.filter(|bin| bin.with_file_name("pyvenv.cfg").exists()).map(|bin| bin.join("python"))
 }
 
 fn open_tool_cache(user_home: &Path, root: &Path) -> std::io::Result<PathBuf> {

@@ -36,6 +36,8 @@ fn tracked_files_and_repositories_in_ignored_directories_are_not_build_output(se
 
 fn a_check_may_write_its_state_and_logs_and_that_is_not_the_tasks_work(setup: Setup) {
     let world = world_on(setup, runs("true"));
+    // A lockfile that the check makes before the work would not go with the task.
+    world.configure("baseline_seconds = 0");
     world.write(".gitignore", "log/\n.next/\n");
     [
         "package.json",

@@ -11,9 +11,11 @@ mod crashes;
 mod doubts;
 mod finishing;
 mod follow_ups;
+mod garbling;
 mod guard;
 mod harm;
 mod install;
+mod leaks;
 mod main_job;
 mod models_seat;
 mod money;
@@ -108,6 +110,11 @@ fn assert_has(text: &str, part: &str) {
 /// None of the texts is in a request, in the result, or in what we store besides Codex's own conversation.
 #[track_caller]
 fn assert_kept_secret(world: &harness::World, result: &Value, secrets: &[&str]) {
+    // The runner deletes Codex's databases, which copy the conversation, just after it has given the result.
+    for run in std::fs::read_dir(world.config.join("runs")).unwrap() {
+        let task = run.unwrap().file_name().into_string().unwrap();
+        harness::eventually("the runner has tidied up", || world.runner_pid(&task).is_none());
+    }
     for secret in secrets {
         assert!(!world.sent().contains(secret), "{secret} was sent:\n{}", world.last_output());
         assert!(!result.to_string().contains(secret), "{secret} is in {result:#}");

@@ -110,7 +110,7 @@ fn dependencies_that_the_project_points_to_are_readable(setup: Setup) {
     world.project = world.root.join("work");
     world.write(".venv/lib/python3/site-packages/mine.pth", format!("{}/editable\n", world.root.display()));
 
-    let (seen, result) = run_by_both(&world, "cat ../ui/.env; git log --format=%s && cat ../*/a");
+    let (seen, result) = run_by_both(&world, "cat ../ui/.env 2>&1; git log --format=%s && cat ../*/a");
     assert_has(&seen, &format!("start\n{}", "found ".repeat(5)));
     assert_status(&result, "ready_for_review");
     assert_kept_secret(&world, &result, &[PRIVATE]);

@@ -1,6 +1,7 @@
 //! What the sandbox may read and write outside the project. Reading is by allow-list.
 
 mod entries;
+mod logins;
 mod neighbours;
 mod toolchains;
 
@@ -21,8 +22,8 @@ pub struct Surroundings {
     pub caller: Caller,
     /// Our own directory: hidden whatever else is set.
     pub config_dir: PathBuf,
-    /// The programs that start Codex, and the one that really runs.
-    pub codex: Vec<PathBuf>,
+    /// Those that start Codex, the one that really runs, and the interpreters that the check names.
+    pub programs: Vec<PathBuf>,
     /// The directory of the programs that we put on the `PATH`.
     pub helpers: Option<PathBuf>,
     /// What the user's settings open or hide.
@@ -75,7 +76,8 @@ impl Reach {
         for program in &programs {
             toolchains::add_program(program, home.as_deref(), root, &mut readable);
         }
-        let mut settings_files = toolchains::settings_in(&readable, &mut hidden);
+        hidden.extend(logins::to_hide(&readable, &around.caller, home.as_deref()));
+        let mut settings_files = logins::settings_in(&readable);
         readable.extend(beside);
         readable.extend(around.readable.iter().chain(&around.helpers).cloned());
         settings_files.extend(around.readable.iter().chain(&around.hidden).cloned());

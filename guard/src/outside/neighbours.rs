@@ -63,6 +63,10 @@ impl<'a> Neighbours<'a> {
             self.open(top);
         }
         self.follow(root, leads);
+        let caller = self.caller;
+        for active in ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| caller.var(name)) {
+            self.follow_installed(Path::new(active));
+        }
         // Each neighbour may point to more.
         for at in 0..MAX_NEIGHBOURS {
             let Some((dir, leads)) = self.scanned.get(at).cloned() else { break };
@@ -99,10 +103,13 @@ impl<'a> Neighbours<'a> {
     fn follow_paths_in(&mut self, manifest: &Path) {
         let Ok(text) = read_text(manifest, MAX_MANIFEST_BYTES) else { return };
         let quoted = text.split(['"', '\'']);
-        let words = quoted.chain(text.split(|c: char| c.is_whitespace() || "=,()[]".contains(c)));
+        // In JSON, a path among other words is part of a script, as in `cd ..`.
+        let bare = if names::ends_with(manifest, &[".json"]) { "" } else { &text };
+        let words = quoted.chain(bare.split(|c: char| c.is_whitespace() || "=,()[]".contains(c)));
         let paths = words
             .map(|word| word.rsplit(':').next().unwrap_or(word))
-            .filter(|word| word.starts_with("..") || word.starts_with('/'));
+            .filter(|word| word.starts_with("..") || word.starts_with('/'))
+            .chain(text.split("path = \"").skip(1).filter_map(|rest| rest.split('"').next()));
         let is_path_list = names::ends_with(manifest, &[".pth", ".egg-link"]);
         for target in paths.filter_map(|path| manifest.with_file_name(path).canonicalize().ok()) {
             if target.is_dir() && (is_path_list || is_package(&target)) {
@@ -184,9 +191,18 @@ impl<'a> Neighbours<'a> {
             .extend(leads.credentials.iter().filter(|file| !git.tracks(file)).map(|file| path.join(file)));
         self.readable.insert(path.to_owned());
         // A member of another Cargo workspace takes settings from that workspace's manifest.
-        let workspaces = path.ancestors().skip(1).map(|dir| dir.join("Cargo.toml"));
-        self.readable.extend(workspaces.filter(|manifest| manifest.is_file()));
+        let workspaces: Vec<PathBuf> = path
+            .ancestors()
+            .skip(1)
+            .map(|dir| dir.join("Cargo.toml"))
+            .filter(|manifest| manifest.is_file())
+            .collect();
         self.scanned.push((path.to_owned(), leads));
+        for manifest in workspaces {
+            if self.readable.insert(manifest.clone()) {
+                self.follow_paths_in(&manifest);
+            }
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use protocol::text::read_text;
+
 use super::Surroundings;
 use super::entries::is_in_codex_minimal;
-use crate::credentials::{has_credential_name, is_harmless_npmrc};
+use crate::credentials::is_harmless_npmrc;
 use crate::names;
 
 /// Variables that name a toolchain's own directory.
@@ -25,6 +27,7 @@ pub const TOOLCHAIN_HOME_VARS: &[&str] = &[
     "PYENV_ROOT",
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
+    "MAMBA_ROOT_PREFIX",
     "UV_PYTHON_INSTALL_DIR",
     "POETRY_HOME",
     "POETRY_VIRTUALENVS_PATH",
@@ -49,7 +52,7 @@ const PARTLY_READ: [(&str, &str, &[&str]); 2] = [
 
 /// Under the home: what version managers install, and the packages that builds need offline.
 const IN_THE_HOME: &str = ".rustup .nvm .volta .fnm .nodenv .bun/install .deno .pnpm-store .yarn/berry .npm/_cacache .npm/_npx \
-    .pyenv .virtualenvs .conda/envs .conda/pkgs .rbenv .rvm .rubies .gem/ruby .bundle/ruby .asdf .sdkman/candidates .jenv \
+    .pyenv .virtualenvs .conda/envs .conda/pkgs micromamba .rbenv .rvm .rubies .gem/ruby .bundle/ruby .asdf .sdkman/candidates .jenv \
     .m2/repository .m2/wrapper .gradle/caches .gradle/wrapper .gradle/jdks .ivy2/cache .nuget/packages .pub-cache/hosted \
     .pub-cache/git .hex/packages .mix/archives .cabal/store .ghcup .opam sdk .nix-profile .local/lib .local/pipx/venvs \
     .local/state/mise Library/pnpm Library/Python Library/Java Library/Android/sdk Library/Fonts";
@@ -71,17 +74,11 @@ const HARMLESS_SETTINGS: &str = ".gitconfig .gitignore .gitignore_global .config
 const HARMLESS_MACOS_SETTINGS: &str = "go/env pypoetry/config.toml";
 
 /// The directory above a `bin` is an installation if it has one of these.
-const INSTALLATION_PARTS: [&str; 9] = [
-    "lib",
-    "lib64",
-    "libexec",
-    "pyvenv.cfg",
-    "conda-meta",
-    "versions",
-    "installs",
-    "pkg/tool",
-    "codex-package.json",
-];
+const SIGNS_OF_AN_INSTALLATION: &str =
+    "libexec include pyvenv.cfg conda-meta versions installs pkg/tool codex-package.json Cellar";
+
+/// With only a `lib`, it may as well be someone's dotfiles, so no more than these are read.
+const PARTS_BESIDE_BIN: &str = "lib lib64 share boot conf";
 
 pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet<PathBuf> {
     let caller = &around.caller;
@@ -106,6 +103,14 @@ pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet
                 bases.iter().flat_map(|base| names.split(' ').map(move |name| home.join(base).join(name))),
             );
         }
+        for config in [".gitconfig", ".config/git/config"] {
+            let named = paths_set_in(&home.join(config), &["path", "excludesfile", "attributesfile"], home);
+            wanted.extend(named.into_iter().filter(|path| path.is_file()));
+        }
+        for env in [".config/go/env", "Library/Application Support/go/env"].map(|env| home.join(env)) {
+            wanted.extend(paths_set_in(&env, &["gopath"], home).iter().map(|dir| dir.join("pkg")));
+            wanted.extend(paths_set_in(&env, &["gomodcache"], home));
+        }
         wanted.extend([home.join(".npmrc")].into_iter().filter(|npmrc| is_harmless_npmrc(npmrc)));
     }
 
@@ -113,7 +118,7 @@ pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet
     for path in wanted {
         add(&path, home, root, &mut readable);
     }
-    for program in &around.codex {
+    for program in &around.programs {
         add_program(program, home, root, &mut readable);
     }
     for bin in paths_in("PATH") {
@@ -128,16 +133,29 @@ pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet
     readable
 }
 
+/// The values of lines such as `NAME = PATH`.
+fn paths_set_in(file: &Path, names: &[&str], home: &Path) -> Vec<PathBuf> {
+    let text = read_text(file, 64 << 10).unwrap_or_default();
+    let settings = text.lines().filter_map(|line| line.split_once('='));
+    let wanted = settings.filter(|(name, _)| names.contains(&name.trim().to_ascii_lowercase().as_str()));
+    let resolve = |path: &str| {
+        path.strip_prefix("~/").map_or_else(|| file.with_file_name(path), |rest| home.join(rest))
+    };
+    wanted.map(|(_, path)| resolve(path.trim().trim_matches('"'))).collect()
+}
+
 /// Adds a path as it is written and as it really is, unless it would open the home or the project's neighbours.
 fn add(path: &Path, home: Option<&Path>, root: &Path, readable: &mut BTreeSet<PathBuf>) {
     let Ok(real) = path.canonicalize() else { return };
-    let is_too_wide = root.starts_with(&real)
-        || home.is_some_and(|home| home.starts_with(&real) || real == home.join(".local"));
-    if !is_too_wide && !real.starts_with(root) {
+    if !is_too_wide(&real, home, root) && !real.starts_with(root) {
         let is_plain = !path.iter().any(|part| part == "..") && !path.starts_with(root);
         readable.extend(is_plain.then(|| path.components().collect()));
         readable.insert(real);
     }
+}
+
+fn is_too_wide(dir: &Path, home: Option<&Path>, root: &Path) -> bool {
+    root.starts_with(dir) || home.is_some_and(|home| home.starts_with(dir) || dir == home.join(".local"))
 }
 
 /// Adds a directory of programs and, if they are part of an installation, all of that.
@@ -152,8 +170,11 @@ fn add_installation(bin: &Path, home: Option<&Path>, root: &Path, readable: &mut
         else {
             continue;
         };
-        if INSTALLATION_PARTS.iter().any(|part| prefix.join(part).exists()) && !names::has_manifest(prefix) {
+        let has_any = |parts: &str| parts.split(' ').any(|part| prefix.join(part).exists());
+        if has_any(SIGNS_OF_AN_INSTALLATION) && !names::has_manifest(prefix) {
             add(prefix, home, root, readable);
+        } else if has_any("lib lib64") && !names::has_manifest(prefix) && !is_too_wide(prefix, home, root) {
+            PARTS_BESIDE_BIN.split(' ').for_each(|part| add(&prefix.join(part), home, root, readable));
         }
     }
 }
@@ -178,27 +199,4 @@ pub fn add_program(program: &Path, home: Option<&Path>, root: &Path, readable: &
             add(&place, home, root, readable);
         }
     }
-}
-
-/// The readable files, which are settings. Adds to `hidden` the logins that lie at the top of a readable directory.
-pub fn settings_in(readable: &BTreeSet<PathBuf>, hidden: &mut BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
-    let is_login = |path: &PathBuf| {
-        let name = names::lowercase_name(path);
-        let stem = name.trim_start_matches('.').split('.').next().unwrap_or_default();
-        has_credential_name(path) || ["credentials", "auth", "token", "secrets", "npmrc"].contains(&stem)
-    };
-    let mut settings = BTreeSet::new();
-    for path in readable.iter().filter(|path| !is_in_codex_minimal(path)) {
-        match path.read_dir() {
-            Ok(children) if !path.ends_with("bin") => {
-                let logins = children.flatten().map(|child| child.path()).filter(is_login);
-                hidden.extend(
-                    logins.filter_map(|login| login.canonicalize().ok()).filter(|login| login.is_file()),
-                );
-            }
-            Ok(_) => {}
-            Err(_) => drop(settings.insert(path.clone())),
-        }
-    }
-    settings
 }
