@@ -84,7 +84,7 @@ impl<'a> Checker<'a> {
         {
             let (exit_code, shown) = match report.status {
                 CheckStatus::Passed => {
-                    (0, format!("{}\nThe check passed.", tail(&self.redact(&report), FAILURE_BYTES)))
+                    (0, format!("{}\nThe check passed.", tail(&self.redact(&report), SUCCESS_BYTES)))
                 }
                 CheckStatus::TimedOut => {
                     (124, format!("{}\nThe check timed out.", self.for_subagent(&report)))

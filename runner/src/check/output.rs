@@ -19,8 +19,8 @@ pub fn plain(printed: &[u8]) -> String {
 
 /// Whether a line is one with which test runners and compilers name a failure. This only orders the output.
 pub fn names_a_failure(line: &str) -> bool {
-    const STARTS: [&str; 12] =
-        ["FAIL", "ERROR", "--- FAIL", "not ok", "error", "[ERROR]", "●", "✕", "✗", "×", "✖", "E   "];
+    const STARTS: [&str; 11] =
+        ["FAIL", "ERROR", "--- FAIL", "not ok", "error", "[ERROR]", "●", "✕", "✗", "×", "✖"];
     let line = line.trim_start();
     STARTS.iter().any(|start| line.starts_with(start))
         || [" FAILED", "... FAIL", "... ERROR", "panicked at", ": error"]
