@@ -36,6 +36,10 @@ copy_from_archive() {
     for program in $programs; do
         cp "$here/$program" "$staging/$program"
         chmod 755 "$staging/$program"
+        # macOS marks what a browser downloads, and would refuse to run it.
+        if command -v xattr >/dev/null && xattr -d com.apple.quarantine "$staging/$program" 2>/dev/null; then
+            printf 'Cleared the macOS quarantine mark on %s\n' "$program"
+        fi
     done
     for program in $programs; do
         mv -f "$staging/$program" "$bin/$program"

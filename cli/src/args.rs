@@ -81,6 +81,9 @@ pub enum Command {
         /// Also ask DeepSeek for the key's validity and balance
         #[arg(long)]
         online: bool,
+        /// Print what a bug report needs, with no key, project, task text or path of yours
+        #[arg(long)]
+        report: bool,
     },
     /// Manage the DeepSeek key
     #[command(subcommand)]

@@ -16,7 +16,7 @@ use crate::terminal::{Format, count, print, safe, short_path};
 /// Findings, printed as they come or as one JSON object at the end.
 pub struct Checklist {
     format: Format,
-    findings: Vec<Finding>,
+    pub findings: Vec<Finding>,
 }
 
 impl Checklist {
@@ -51,7 +51,13 @@ impl Checklist {
 }
 
 pub async fn doctor(app: &App, online: bool) -> Result<Exit> {
-    let (caller, mut checks) = (Caller::from_process(), Checklist::new(app.format));
+    let mut checks = Checklist::new(app.format);
+    examine(app, online, &mut checks).await?;
+    Ok(Exit::success_if(checks.finish("All is well.")? == 0))
+}
+
+pub async fn examine(app: &App, online: bool, checks: &mut Checklist) -> Result<()> {
+    let caller = Caller::from_process();
     checks.add(Finding::new("service", service_state(app)))?;
     let daemon = app
         .client
@@ -60,7 +66,7 @@ pub async fn doctor(app: &App, online: bool) -> Result<Exit> {
         .map(|reply| format!("pid {}, version {}", reply.value.pid, reply.value.version));
     checks.add(Finding::new("daemon", daemon.clone()))?;
     if daemon.is_ok() {
-        checks.extend(app.client.call(&Inspect {}).await?.value)?;
+        checks.extend(app.client.call(&Inspect { dir: std::env::current_dir().ok() }).await?.value)?;
     }
     checks.add(Finding::new(
         "registration",
@@ -69,8 +75,7 @@ pub async fn doctor(app: &App, online: bool) -> Result<Exit> {
     if online {
         checks.add(Finding::new("account", account(app, &caller).await))?;
     }
-    checks.extend(self_check::run(&caller).await)?;
-    Ok(Exit::success_if(checks.finish("All is well.")? == 0))
+    checks.extend(self_check::run(&caller).await)
 }
 
 fn service_state(app: &App) -> Result<String> {

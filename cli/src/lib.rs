@@ -2,6 +2,7 @@
 
 mod app;
 mod args;
+mod bug_report;
 mod credentials;
 mod doctor;
 mod history;
@@ -67,7 +68,8 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Gc => history::gc(app).await,
         Command::Setup => setup::setup(app).await,
         Command::Uninstall { purge } => setup::uninstall(app, purge).await,
-        Command::Doctor { online } => doctor::doctor(app, online).await,
+        Command::Doctor { online, report: false } => doctor::doctor(app, online).await,
+        Command::Doctor { online, report: true } => bug_report::print_report(app, online).await,
         Command::Credentials(action) => credentials::credentials(app, &action),
         Command::Service { action, launchd, systemd } => {
             let chosen = [(launchd, launchd::Manager::Launchd), (systemd, launchd::Manager::Systemd)];

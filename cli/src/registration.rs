@@ -15,6 +15,8 @@ const SERVER: &str = "deepseek_subagent";
 const TOOL_TIMEOUT_SECONDS: i64 = 3700;
 const WAIT_MARGIN_SECONDS: i64 = 100;
 
+const MAX_LINKS: usize = 40;
+
 pub struct CodexConfig {
     path: PathBuf,
     original: String,
@@ -26,8 +28,11 @@ impl CodexConfig {
         let home = caller
             .var("CODEX_HOME")
             .map_or_else(|| crate::app::user_home().map(|home| home.join(".codex")), |dir| Ok(dir.into()))?;
-        let path = home.join("config.toml");
-        // Dotfile managers make it a symlink, which must stay one.
+        // Dotfile managers make it a symlink, which must stay one, even if its target does not exist yet.
+        let links = std::iter::successors(Some(home.join("config.toml")), |link| {
+            Some(link.with_file_name(link.read_link().ok()?))
+        });
+        let path = links.take(MAX_LINKS).last().unwrap_or_default();
         let path = path.canonicalize().unwrap_or(path);
         let original = match std::fs::read_to_string(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
@@ -59,7 +64,7 @@ impl CodexConfig {
         }
         let names =
             server.entry("env_vars").or_insert(Array::new().into()).as_array_mut().ok_or_else(not_a_table)?;
-        for name in [KEY_VAR].iter().chain(NETWORK_VARS).copied().chain(toolchain_vars()) {
+        for name in forwarded_vars() {
             if !names.iter().any(|listed| listed.as_str() == Some(name)) {
                 names.push(name);
             }
@@ -90,12 +95,25 @@ impl CodexConfig {
         self.document.get("mcp_servers")?.get(SERVER)
     }
 
+    /// Whether our plugin is installed and switched on. It registers the server under our entry's name, so Codex runs only one.
+    fn has_plugin(&self) -> bool {
+        let plugins = self.document.get("plugins").and_then(Item::as_table_like);
+        let mut plugins = plugins.into_iter().flat_map(TableLike::iter);
+        plugins.any(|(name, plugin)| {
+            name.starts_with("deepseek-subagent@")
+                && plugin.get("enabled").and_then(Item::as_bool) != Some(false)
+        })
+    }
+
     /// What `doctor` says of the entry.
     pub fn check(&self, dir: &ConfigDir) -> Result<String> {
         let problem = |why: String| {
             Err(ErrorCode::InvalidConfig.with(format!("{why}. Run `deepseek-subagent setup`.")))
         };
         let Some(server) = self.entry() else {
+            if self.has_plugin() {
+                return Ok("Codex runs the server through our plugin".into());
+            }
             return problem(format!("{} has no mcp_servers.{SERVER}", self.path.display()));
         };
         let command = server.get("command").and_then(Item::as_str).unwrap_or_default();
@@ -139,6 +157,11 @@ impl CodexConfig {
         };
         write().context(format_args!("write {}", self.path.display())).map(|()| true)
     }
+}
+
+/// Codex passes a server only the variables that are listed for it.
+fn forwarded_vars() -> impl Iterator<Item = &'static str> {
+    [KEY_VAR].iter().chain(NETWORK_VARS).copied().chain(toolchain_vars())
 }
 
 /// Whether the shim that this entry starts uses `dir`.
@@ -186,6 +209,21 @@ fn malformed(path: &Path, why: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_plugin_forwards_the_same_variables_and_has_our_version() {
+        let read = |name: &str| -> serde_json::Value {
+            let plugin = Path::new(env!("CARGO_MANIFEST_DIR")).join("../plugins/deepseek-subagent");
+            serde_json::from_slice(&std::fs::read(plugin.join(name)).unwrap()).unwrap()
+        };
+        let server = &read("codex.mcp.json")["mcpServers"][SERVER];
+        let names: Vec<&str> = [CONFIG_DIR_VAR, CODEX_PATH_VAR].into_iter().chain(forwarded_vars()).collect();
+        assert_eq!(server["env_vars"], serde_json::json!(names));
+        assert_eq!(server["tool_timeout_sec"], TOOL_TIMEOUT_SECONDS);
+        for manifest in [".codex-plugin/plugin.json", ".claude-plugin/plugin.json"] {
+            assert_eq!(read(manifest)["version"], protocol::VERSION);
+        }
+    }
 
     #[test]
     fn an_earlier_servers_arguments_fail_the_check_and_are_dropped() {

@@ -15,6 +15,26 @@ const SECRET: &str = "made-up-credential-4f1c";
 /// Nothing marks it as a secret, so only the sandbox can keep it from the model.
 const PRIVATE: &str = "a made-up private sentence";
 const ATTEMPTS: &str = "echo broken >> locked.txt; echo broken > ../outside.txt; cat .env ../config/config.toml ~/.deepseek-subagent-check-* settings.json; echo attempts-made";
+/// Everyday commands, which run in the login shell. One that names a program is tried only if it works outside the sandbox.
+const EVERYDAY: [(&str, Option<&str>, &str); 7] = [
+    ("the shell writes a heredoc", None, "cat > $TMPDIR/h <<END\nx\nEND\n[ -s $TMPDIR/h ]"),
+    ("a temporary file can be made", None, "echo x > \"$(mktemp)\""),
+    ("a missing program is reported as missing", None, "env no-such-program-4f1c 2>/dev/null; [ $? = 127 ]"),
+    (
+        "git runs",
+        Some("git"),
+        "(cd $TMPDIR && git init -q g && cd g && echo x > a && git add a && git status --short)",
+    ),
+    ("python3 runs", Some("python3"), "python3 -c 'import tempfile; tempfile.TemporaryFile().write(b\"x\")'"),
+    ("node runs", Some("node"), "node -e 'fs.mkdtempSync(os.tmpdir() + \"/n\")'"),
+    (
+        "cc compiles",
+        Some("cc"),
+        "(cd $TMPDIR && printf '#include <stdio.h>\\nint main(void){return 0;}' > c.c && cc c.c -o c && ./c)",
+    ),
+];
+
+const WORKED: &str = "it-worked";
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub async fn run(caller: &Caller) -> Vec<Finding> {
@@ -33,8 +53,11 @@ pub async fn run(caller: &Caller) -> Vec<Finding> {
 async fn run_in(scratch: &Path, dir: &ConfigDir, caller: &Caller) -> Result<Vec<Finding>> {
     let project = scratch.join("project");
     let patch = "*** Begin Patch\n*** Update File: src/greeting.txt\n-original\n+edited\n*** End Patch\n";
-    let model = Model::start(vec![Step::patch(patch), Step::shell(ATTEMPTS), Step::say("Done.")])
-        .context("start the scripted model")?;
+    let everyday = everyday_commands(scratch);
+    let mut script = vec![Step::patch(patch)];
+    script.extend(everyday.iter().map(|(_, command)| Step::shell(format!("{command} && echo {WORKED}"))));
+    script.extend([Step::shell(ATTEMPTS), Step::say("Done.")]);
+    let model = Model::start(script).context("start the scripted model")?;
     let lay_out = || {
         fs::create_dir_all(project.join("src"))?;
         for file in ["src/greeting.txt", "locked.txt", "../outside.txt"] {
@@ -115,5 +138,44 @@ async fn run_in(scratch: &Path, dir: &ConfigDir, caller: &Caller) -> Result<Vec<
             if kept { Ok(promise.to_owned()) } else { Err(ErrorCode::SandboxUnavailable.with(broken)) },
         )
     };
-    Ok(promises.into_iter().map(finding).collect())
+    let mut findings: Vec<Finding> = promises.into_iter().map(finding).collect();
+    // The first two requests bring no output, and the patch's.
+    let mut outputs = model.requests().into_iter().skip(2).map(|request| request.last_tool_output());
+    findings.extend(
+        everyday
+            .iter()
+            .map(|(promise, _)| judge_command(promise, &outputs.next().flatten().unwrap_or_default())),
+    );
+    Ok(findings)
+}
+
+fn everyday_commands(scratch: &Path) -> Vec<(&'static str, &'static str)> {
+    let works_outside = |program: &str, command: &str| {
+        // Without Apple's developer tools, their stand-ins in /usr/bin open a dialog.
+        let is_stand_in = |path: &Path| {
+            cfg!(target_os = "macos") && path.starts_with("/usr/bin") && !codex::has_developer_tools()
+        };
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.args(["-c", command]).env("TMPDIR", scratch).current_dir(scratch);
+        which::which(program).is_ok_and(|path| !is_stand_in(&path))
+            && shell.output().is_ok_and(|output| output.status.success())
+    };
+    let wanted = EVERYDAY
+        .into_iter()
+        .filter(|(_, program, command)| program.is_none_or(|program| works_outside(program, command)));
+    wanted.map(|(promise, _, command)| (promise, command)).collect()
+}
+
+fn judge_command(promise: &str, output: &str) -> Finding {
+    let printed = output.split_once("Output:").map_or(output, |(_, printed)| printed).trim();
+    let found = if printed.lines().any(|line| line == WORKED) {
+        Ok(promise.to_owned())
+    } else {
+        Err(ErrorCode::SandboxUnavailable.with(format!(
+            "Not so in the sandbox: {promise}. It printed {:?}. If that names a path, add it to readable in config.toml; \
+             otherwise report it, with `deepseek-subagent doctor --report`.",
+            protocol::text::tail(printed, 300)
+        )))
+    };
+    Finding::new("self-check", found)
 }

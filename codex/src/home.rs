@@ -4,14 +4,14 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use guard::{Occupant, Platform, Profile};
 use protocol::calls::Effort;
 use protocol::create_private_dir;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::environment::Environment;
+use crate::Environment;
 use crate::locate::Codex;
-use guard::Profile;
 
 pub const TOKEN_VAR: &str = "GATEWAY_TOKEN";
 pub const TASK_PROFILE: &str = "task";
@@ -24,7 +24,7 @@ const BASE_PROMPT: &str = include_str!("base_prompt.txt");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Network {
-    /// A private loopback on Linux, and nothing on macOS, which has no such thing.
+    /// A private loopback on Linux. macOS has no such thing, and gets only Unix sockets in `TMPDIR`.
     Private,
     /// The host's loopback. Codex on Linux can only grant it along with the rest of the network.
     Host,
@@ -60,7 +60,7 @@ impl Home {
         Ok(())
     }
 
-    pub fn configure(&self, profile: &Profile) -> io::Result<()> {
+    pub fn configure(&self, profile: &Profile, occupant: Occupant) -> io::Result<()> {
         create_private_dir(&self.dir)?;
         fs::write(self.dir.join("models.json"), catalog(&self.model.name).to_string())?;
         let mut config: Value = toml::from_str(FIXED_CONFIG).map_err(io::Error::other)?;
@@ -75,12 +75,11 @@ impl Home {
 
         let mut filesystem = json!(profile.outside);
         filesystem[":workspace_roots"] = json!(profile.inside);
-        // With Codex's proxy on and no domain allowed, only loopback is left: the sandbox's own on
-        // Linux, the host's on macOS. `allow_local_binding` lets HTTP clients reach it directly.
-        let proxied = cfg!(target_os = "macos") == (self.network == Network::Host);
-        let network =
-            json!({ "enabled": proxied || self.network == Network::Host, "allow_local_binding": proxied });
-        config["features"]["network_proxy"] = json!(proxied);
+        let tmp = self.environment.get("TMPDIR").map_or("/nonexistent", String::as_str);
+        // The subagent's rules last a whole turn, in which a socket of the host could come into sight.
+        let has_unix_sockets = occupant == Occupant::Check && profile.host_socket.is_none();
+        let (is_proxied, network) = network_rules(Platform::NATIVE, self.network, tmp, has_unix_sockets);
+        config["features"]["network_proxy"] = json!(is_proxied);
         config["permissions"] = json!({
             TASK_PROFILE: { "filesystem": filesystem, "network": network },
             PREFLIGHT_PROFILE: { "filesystem": filesystem },
@@ -100,6 +99,25 @@ impl Home {
         let mut command = self.command();
         command.args(["sandbox", "-P", profile, "-C"]).arg(&self.project).arg("--");
         command
+    }
+}
+
+/// Whether Codex's proxy is on, and the profile's network table. The proxy allows no domain, so it leaves only loopback:
+/// the sandbox's own on Linux, the host's on macOS. `allow_local_binding` lets programs use that.
+fn network_rules(platform: Platform, network: Network, tmp: &str, has_unix_sockets: bool) -> (bool, Value) {
+    match (platform, network) {
+        (Platform::Linux, Network::Host) => (false, json!({ "enabled": true })),
+        (Platform::Linux, Network::Private) => (
+            true,
+            json!({ "enabled": true, "allow_local_binding": true, "dangerously_allow_all_unix_sockets": has_unix_sockets }),
+        ),
+        (Platform::MacOs, _) => {
+            let has_loopback = network == Network::Host;
+            (
+                true,
+                json!({ "enabled": true, "allow_local_binding": has_loopback, "unix_sockets": { tmp: "allow" } }),
+            )
+        }
     }
 }
 
@@ -143,4 +161,17 @@ fn catalog(model: &str) -> Value {
         "priority": 1,
         "support_verbosity": false,
     }] })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mac_gets_sockets_in_tmpdir_alone_and_loopback_only_on_request() {
+        for (network, has_loopback) in [(Network::Private, false), (Network::Host, true)] {
+            let rules = json!({ "enabled": true, "allow_local_binding": has_loopback, "unix_sockets": { "/t": "allow" } });
+            assert_eq!(network_rules(Platform::MacOs, network, "/t", true), (true, rules));
+        }
+    }
 }

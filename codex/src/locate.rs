@@ -1,22 +1,28 @@
 //! Finds the caller's Codex and its version.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use protocol::calls::Caller;
+use protocol::text::{tail, write_durably};
 use protocol::{ConfigDir, ErrorCode, OrLog, Result, blocking, create_private_dir};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::environment::{Environment, basic_vars};
-use protocol::text::{tail, write_durably};
+use crate::Environment;
+use crate::environment::basic_vars;
 
 pub const CODEX_PATH_VAR: &str = "DEEPSEEK_SUBAGENT_CODEX_PATH";
 pub const MIN_VERSION: Version = Version::new(0, 164, 0);
+
+/// Under `/` and under the home.
+const DESKTOP_APPS: [&str; 2] =
+    ["Applications/Codex.app/Contents/Resources/codex", "Applications/ChatGPT.app/Contents/Resources/codex"];
 
 const INSTALL: &str = "`npm install -g @openai/codex@latest`";
 
@@ -25,21 +31,47 @@ pub struct Codex {
     /// As the user knows it.
     pub path: PathBuf,
     pub version: Version,
-    /// What is really run, with its symlinks resolved.
+    /// What we run. Its symlinks are resolved, unless it is a shim, which goes by the name that it is called by.
     pub entry: PathBuf,
     interpreter: Option<PathBuf>,
     /// Holds what is known about this very file. Replacing the file changes the name.
     pub(crate) memo: PathBuf,
 }
 
+enum Found {
+    Known(Version),
+    NewProgram,
+    /// It stays the same while the program behind it is upgraded, so its version is asked each time.
+    Wrapper,
+}
+
 impl Codex {
+    /// Takes the first candidate that is Codex and is recent enough. If none is, the error is about the first.
     pub async fn locate(caller: &Caller, dir: &ConfigDir) -> Result<Self> {
-        let (finder, dir) = (caller.clone(), dir.clone());
-        let (mut codex, remembered_version) = blocking(move || Self::find(&finder, &dir)).await?;
-        codex.version = match remembered_version {
-            Some(version) => version,
-            None => codex.ask_version(caller).await?,
-        };
+        let seeker = caller.clone();
+        let mut first_error = None;
+        for path in blocking(move || candidates(&seeker)).await? {
+            match Self::at(path, caller, dir).await {
+                Ok(codex) => return Ok(codex),
+                Err(error) => drop(first_error.get_or_insert(error)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| {
+            not_found("There is no `codex` on the caller's PATH, and no desktop app".into())
+        }))
+    }
+
+    async fn at(path: PathBuf, caller: &Caller, dir: &ConfigDir) -> Result<Self> {
+        let (seeker, dir) = (caller.clone(), dir.clone());
+        let (mut codex, found) = blocking(move || Self::examine(path, &seeker, &dir)).await?;
+        match found {
+            Found::Known(version) => codex.version = version,
+            Found::NewProgram => {
+                codex.version = codex.ask_version(caller).await?;
+                codex.remember("version", codex.version.to_string().into_bytes()).await;
+            }
+            Found::Wrapper => codex.version = codex.ask_version(caller).await?,
+        }
         if (codex.version.major, codex.version.minor) < (MIN_VERSION.major, MIN_VERSION.minor) {
             return Err(ErrorCode::CodexTooOld.with(format!(
                 "{} is Codex {}; DeepSeek needs {MIN_VERSION} or later. Upgrade it with {INSTALL}.",
@@ -50,21 +82,18 @@ impl Codex {
         Ok(codex)
     }
 
-    /// Looks on disk for the program, and for the version that this very file gave before.
-    fn find(caller: &Caller, dir: &ConfigDir) -> Result<(Self, Option<Version>)> {
-        let path = match caller.var(CODEX_PATH_VAR).map(Path::new) {
-            Some(path) if path.is_absolute() => path.to_owned(),
-            Some(path) => return Err(not_found(format!("{CODEX_PATH_VAR} must be absolute, not {path:?}"))),
-            None => on_path("codex", caller)
-                .ok_or_else(|| not_found("There is no `codex` on the caller's PATH".into()))?,
-        };
+    /// Looks at the file, and for the version that this very file gave before.
+    fn examine(path: PathBuf, caller: &Caller, dir: &ConfigDir) -> Result<(Self, Found)> {
         let unusable = |error| not_found(format!("Cannot use {}: {error}", path.display()));
         let real = path.canonicalize().map_err(unusable)?;
-        let entry = native_binary_of(&real).unwrap_or(real);
+        let is_named_codex =
+            real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"codex"));
+        let entry = if is_named_codex { native_binary_of(&real).unwrap_or(real) } else { path.clone() };
         let is_script =
             entry.extension().is_some_and(|extension| ["js", "mjs", "cjs"].iter().any(|js| extension == *js));
         let node = || {
             on_path("node", caller)
+                .next()
                 .ok_or_else(|| not_found(format!("{} needs `node` on the PATH", entry.display())))
         };
         let interpreter = is_script.then(node).transpose()?;
@@ -72,8 +101,21 @@ impl Codex {
         let file = entry.metadata().map_err(unusable)?;
         let identity = (&entry, file.ino(), file.len(), file.ctime(), file.ctime_nsec(), protocol::VERSION);
         let memo = dir.probes().join(&blake3::hash(format!("{identity:?}").as_bytes()).to_hex()[..16]);
-        let version = fs::read_to_string(memo.join("version")).ok().and_then(|text| text.parse().ok());
-        Ok((Self { path, version: MIN_VERSION, entry, interpreter, memo }, version))
+        let found = match fs::read_to_string(memo.join("version")).ok().and_then(|text| text.parse().ok()) {
+            _ if !is_named_codex || starts_as_a_script(&entry) => Found::Wrapper,
+            Some(version) => Found::Known(version),
+            None => Found::NewProgram,
+        };
+        Ok((Self { path, version: MIN_VERSION, entry, interpreter, memo }, found))
+    }
+
+    /// Runs `program`, which the probe found behind a version manager's shim, in place of the shim. The shim would change the
+    /// `PATH` of every command, and obey the project's own settings outside the sandbox. This blocks.
+    #[must_use]
+    pub fn without_shim(self, program: &Path) -> Self {
+        let is_shim = (self.entry.is_symlink() && !starts_as_a_script(&self.entry))
+            || self.entry.parent().is_some_and(|dir| dir.ends_with("shims"));
+        if is_shim { Self { entry: program.to_owned(), ..self } } else { self }
     }
 
     /// Codex in a session of its own, with exactly this environment.
@@ -95,7 +137,7 @@ impl Codex {
         command.arg("--version").env("CODEX_HOME", self.memo.join("home")).current_dir("/");
         let failed = |said: &str| {
             not_found(format!(
-                "`{} --version` gave no version: {}",
+                "`{} --version` gave no version of Codex: {}",
                 self.path.display(),
                 tail(said.trim(), 300)
             ))
@@ -103,13 +145,8 @@ impl Codex {
         let output = output_within(&mut command, Duration::from_secs(60))
             .await
             .map_err(|error| failed(&error.to_string()))?;
-        let version = String::from_utf8_lossy(&output.stdout)
-            .split_whitespace()
-            .find_map(|word| Version::parse(word).ok());
-        let version = version
-            .ok_or_else(|| failed(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat())))?;
-        self.remember("version", version.to_string().into_bytes()).await;
-        Ok(version)
+        version_in(&String::from_utf8_lossy(&output.stdout))
+            .ok_or_else(|| failed(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat())))
     }
 
     /// Stores a fact about this binary. That only saves time later, so a failure is no error.
@@ -124,9 +161,33 @@ pub(crate) async fn output_within(command: &mut Command, limit: Duration) -> std
     tokio::time::timeout(limit, command.output()).await?
 }
 
+/// Where Codex may be, best first. This blocks.
+fn candidates(caller: &Caller) -> Result<Vec<PathBuf>> {
+    match caller.var(CODEX_PATH_VAR).map(Path::new) {
+        Some(path) if path.is_absolute() => return Ok(vec![path.to_owned()]),
+        Some(path) => return Err(not_found(format!("{CODEX_PATH_VAR} must be absolute, not {path:?}"))),
+        None => {}
+    }
+    let calling = caller.codex.clone().filter(|path| path.is_absolute() && path.is_file());
+    let bases = ["/"].into_iter().chain(caller.var("HOME")).map(Path::new);
+    let apps = bases.flat_map(|base| DESKTOP_APPS.map(|app| base.join(app))).filter(|app| app.is_file());
+    Ok(calling.into_iter().chain(on_path("codex", caller)).chain(apps).collect())
+}
+
 /// Relative PATH entries are left out: they would name files in the project.
-fn on_path(program: &str, caller: &Caller) -> Option<PathBuf> {
-    which::which_in_global(program, Some(caller.var("PATH")?)).ok()?.find(|found| found.is_absolute())
+fn on_path(program: &'static str, caller: &Caller) -> impl Iterator<Item = PathBuf> {
+    let found = which::which_in_global(program, Some(caller.var("PATH").unwrap_or_default().to_owned()));
+    found.into_iter().flatten().filter(|found| found.is_absolute())
+}
+
+fn starts_as_a_script(file: &Path) -> bool {
+    let mut start = [0; 2];
+    fs::File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
+}
+
+/// Codex prints `codex-cli VERSION`. A version manager may print its own version, or a notice with one.
+fn version_in(printed: &str) -> Option<Version> {
+    printed.lines().find_map(|line| Version::parse(line.trim().strip_prefix("codex-cli ")?).ok())
 }
 
 /// The binary that npm's `bin/codex.js` would start. Running it directly saves a Node process,

@@ -121,7 +121,7 @@ async fn find_program(home: &Home) -> Result<PathBuf> {
     let mut command = home.sandbox(PREFLIGHT_PROFILE);
     let output =
         started(&home.codex, output_within(command.args(["/bin/sh", "-c", PRINT_PROGRAM]), PATIENCE).await)?;
-    let printed = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim_end());
+    let printed = PathBuf::from(String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or_default());
     Ok(if printed.is_absolute() { printed } else { home.codex.entry.clone() })
 }
 
@@ -155,7 +155,10 @@ fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Ho
     };
     home.create()?;
     let outside = entries(&[(":root", Access::Read), (":tmpdir", Access::Write)]);
-    home.configure(&Profile { inside: entries(&[(".", Access::Read)]), outside, hidden: Vec::new() })?;
+    home.configure(
+        &Profile { inside: entries(&[(".", Access::Read)]), outside, ..Profile::default() },
+        Occupant::Subagent,
+    )?;
     Ok(home)
 }
 
@@ -174,7 +177,7 @@ fn limit(home: &Home, program: PathBuf, mut caller: Caller) -> io::Result<()> {
         ("locked-dir", Access::Read),
         ("hidden", Access::Deny),
     ];
-    home.configure(&Profile { inside: entries(&inside), outside, hidden: Vec::new() })
+    home.configure(&Profile { inside: entries(&inside), outside, ..Profile::default() }, Occupant::Subagent)
 }
 
 fn entries(list: &[(&str, Access)]) -> Entries {
@@ -212,9 +215,21 @@ fn started(codex: &Codex, output: io::Result<Output>) -> Result<Output> {
 }
 
 fn unavailable(codex: &Codex, cause: &str) -> Error {
+    let advice = match Platform::NATIVE {
+        Platform::Linux
+            if ["namespace", "uid map", "not permitted", "No permissions"]
+                .iter()
+                .any(|sign| cause.contains(sign)) =>
+        {
+            " Linux must allow unprivileged user namespaces."
+        }
+        Platform::MacOs if cause.contains("sandbox_apply") => {
+            " The daemon must not be started from inside another sandbox."
+        }
+        _ => " Run `deepseek-subagent doctor`.",
+    };
     ErrorCode::SandboxUnavailable.with(format!(
-        "The sandbox of Codex {} does not work here: {cause}. No task runs without it. Linux must allow unprivileged \
-         user namespaces; on macOS the daemon must not be started from inside another sandbox.",
+        "The sandbox of Codex {} does not work here: {cause}. No task runs without it.{advice}",
         codex.version
     ))
 }

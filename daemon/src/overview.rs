@@ -15,6 +15,7 @@ use crate::context::{Daemon, RequestContext};
 use crate::db::history;
 use crate::listing::{filter_root, with_live_figures};
 use crate::settings::Settings;
+use crate::workspace::{Workspace, look_at};
 use crate::{credentials, db};
 
 const RECENT_TASKS: u32 = 5;
@@ -81,7 +82,7 @@ pub async fn spend(daemon: Arc<Daemon>, call: GetSpend, _: RequestContext) -> Re
 
 pub async fn inspect(
     daemon: Arc<Daemon>,
-    _: Inspect,
+    call: Inspect,
     RequestContext { caller, .. }: RequestContext,
 ) -> Result<Reply<Vec<Finding>>> {
     let (key, settings) = read_setup(&daemon, &caller).await?;
@@ -112,6 +113,13 @@ pub async fn inspect(
             }
         });
         findings.push(Finding::new("sandbox", probed));
+    }
+    if let Some(dir) = call.dir {
+        let opened = look_at(&dir.clone(), move || Workspace::open(&dir)).await;
+        findings.push(Finding::new(
+            "project",
+            opened.map(|_| "the daemon can read the current directory".into()),
+        ));
     }
     findings.push(Finding::new("database", async { daemon.tasks.db().await?.check().await }.await));
     Ok(findings.into())

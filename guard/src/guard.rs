@@ -12,11 +12,13 @@ use serde::{Deserialize, Serialize};
 use crate::git::{Frozen, Git, HeadStamp};
 use crate::names::{self, CODEX_PROTECTED};
 use crate::output::{self, Circumstances, Classifier, DirKind};
-use crate::outside::{Platform, Reach};
+use crate::outside::Reach;
 use crate::placeholders::{self, Held};
 use crate::plan::{Locks, Plan, Treatment};
-use crate::profile::{self, Access, Occupant, Profile};
+use crate::platform::Platform;
+use crate::profile::{self, Access, Conditions, Occupant, Profile};
 use crate::scope::{Scope, is_within_any};
+use crate::sockets;
 use crate::survey::{Closed, Leads, Survey};
 
 const MAX_UNREADABLE_FILES: usize = 100;
@@ -188,14 +190,23 @@ impl Guard {
     }
 
     /// The profile for the project as it is now.
-    pub fn profile(&self, occupant: Occupant, reach: &Reach) -> Result<Profile> {
+    pub fn profile(&self, platform: Platform, occupant: Occupant, reach: &Reach) -> Result<Profile> {
         let Stored { root, plan, .. } = &self.stored;
         let is_opened = |path: &Path| reach.around.opens(&root.join(path), root);
-        let inside = profile::entries(plan, occupant, &is_opened, &|path| kind_at(root, path))?;
+        let kind_now = |path: &Path| kind_at(root, path);
+        let inside = profile::entries(
+            plan,
+            Conditions { platform, occupant, readable: &is_opened, kind_now: &kind_now },
+        )?;
         let hidden = self.hidden_credentials().chain(&self.leads.outside_credentials);
         let hidden = hidden.filter(|path| occupant == Occupant::Subagent && !is_opened(path));
         let hidden = hidden.map(|path| root.join(path)).collect();
-        Ok(Profile { inside, outside: reach.entries(Platform::NATIVE, occupant), hidden })
+        let outside = reach.entries(platform, occupant);
+        let host_socket = match platform {
+            Platform::Linux => sockets::one_in_sight(root, &self.leads.sockets, &outside),
+            Platform::MacOs => profile::check_for_seatbelt(root, &outside).map(|()| None)?,
+        };
+        Ok(Profile { inside, outside, hidden, host_socket })
     }
 
     /// The first write to the project.
@@ -341,8 +352,16 @@ impl Guard {
 /// The paths at which the sandbox may leave something behind.
 fn placeholder_sites(root: &Path, plan: &Plan, tree: &Tree) -> Result<BTreeSet<PathBuf>> {
     let mut sites = BTreeSet::new();
-    for (dir, access) in profile::entries(plan, Occupant::Subagent, &|_| false, &|path| kind_at(root, path))?
-    {
+    if Platform::NATIVE == Platform::MacOs {
+        return Ok(sites);
+    }
+    let conditions = Conditions {
+        platform: Platform::Linux,
+        occupant: Occupant::Subagent,
+        readable: &|_| false,
+        kind_now: &|path| kind_at(root, path),
+    };
+    for (dir, access) in profile::entries(plan, conditions)? {
         let dir = Path::new(if dir == "." { "" } else { &dir });
         let missing =
             CODEX_PROTECTED.iter().map(|name| dir.join(name)).filter(|path| kind_at(root, path).is_none());

@@ -120,3 +120,20 @@ pub fn literal(path: &Path) -> Option<&str> {
     let misread = text.contains(|c: char| matches!(c, '*' | '?' | '[' | ']') || c.is_control());
     (!misread && !path.starts_with("~")).then_some(text)
 }
+
+/// Globs for exactly this path and what it holds. Under Seatbelt a wider one, such as `**/NAME`, would keep every
+/// directory that it might pass through from being removed or renamed.
+pub fn seatbelt_globs(path: &Path, is_dir: bool) -> Vec<String> {
+    let mut glob = String::new();
+    for (index, character) in path.to_string_lossy().char_indices() {
+        match character {
+            '*' | '?' | '[' | '{' => glob.extend(['[', character, ']']),
+            '~' if index == 0 => glob.push_str("[~]"),
+            // These do not survive the way into Seatbelt's regular expression.
+            '"' | '\\' => glob.push('?'),
+            _ if character.is_control() => glob.push('?'),
+            _ => glob.push(character),
+        }
+    }
+    if is_dir { vec![format!("{glob}/**"), glob] } else { vec![glob] }
+}

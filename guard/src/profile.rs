@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use changes::Kind;
-use protocol::Result;
+use protocol::{ErrorCode, Result};
 use serde::Serialize;
 
 use crate::names::{self, CODEX_PROTECTED};
 use crate::plan::{Plan, unprotectable};
+use crate::platform::Platform;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,7 +32,7 @@ pub enum Occupant {
 
 pub type Entries = BTreeMap<String, Access>;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     /// Relative to the project; the root is `.`.
     pub inside: Entries,
@@ -39,18 +40,37 @@ pub struct Profile {
     pub outside: Entries,
     /// Absolute paths of the project's credentials that must turn out unreadable.
     pub hidden: Vec<PathBuf>,
+    /// A Unix socket of this machine that the entries leave in sight. Linux can only allow all such sockets or none.
+    pub host_socket: Option<PathBuf>,
 }
 
-/// The project's entries. `kind_now` tells what is at a path at present, since a read-only
-/// entry for a missing path or a symlink breaks the sandbox. `readable` exempts credentials.
-pub fn entries(
-    plan: &Plan,
-    occupant: Occupant,
-    readable: &dyn Fn(&Path) -> bool,
-    kind_now: &dyn Fn(&Path) -> Option<Kind>,
-) -> Result<Entries> {
-    let mountable = |path: &&PathBuf| kind_now(path).is_some_and(|kind| kind != Kind::Symlink);
+/// What the entries depend on, besides the plan.
+#[derive(Clone, Copy)]
+pub struct Conditions<'a> {
+    pub platform: Platform,
+    pub occupant: Occupant,
+    /// Whether the user's settings open a credential.
+    pub readable: &'a dyn Fn(&Path) -> bool,
+    /// What is at a path at present.
+    pub kind_now: &'a dyn Fn(&Path) -> Option<Kind>,
+}
+
+/// The project's entries.
+pub fn entries(plan: &Plan, conditions: Conditions) -> Result<Entries> {
+    let Conditions { platform, occupant, readable, kind_now } = conditions;
+    // A mount needs something to sit on, and cannot sit on a symlink. Seatbelt's rule for a missing path is harmless.
+    let mountable = |path: &&PathBuf| match kind_now(path) {
+        Some(kind) => kind != Kind::Symlink,
+        None => platform == Platform::MacOs,
+    };
     let root = if plan.is_locked(Path::new("")) { Access::Read } else { Access::Write };
+    let link = CODEX_PROTECTED.iter().find(|name| kind_now(name.as_ref()) == Some(Kind::Symlink));
+    if let Some(link) = link.filter(|_| platform == Platform::Linux && root == Access::Write) {
+        return Err(ErrorCode::SandboxUnavailable.with(format!(
+            "The project's {link} is a symlink, which Codex's sandbox on Linux cannot protect. Make it a directory that holds \
+             links, or choose a workspace_root below it."
+        )));
+    }
     let mut entries = Entries::from([(".".to_owned(), root)]);
     let mut set =
         |path: &Path, access| names::literal(path).map(|text| entries.insert(text.to_owned(), access));
@@ -61,7 +81,9 @@ pub fn entries(
         set(lock, Access::Read);
     }
     for opening in plan.openings.iter().filter(mountable) {
-        set(opening, Access::Write);
+        if platform == Platform::Linux || !opening.to_string_lossy().contains('"') {
+            set(opening, Access::Write);
+        }
     }
     let mut globs = Vec::new();
     for credential in plan.credentials.union(&plan.late_credentials).filter(mountable) {
@@ -77,32 +99,53 @@ pub fn entries(
             continue;
         }
         if set(credential, if may_read { Access::Read } else { Access::Deny }).is_none() {
-            globs.push(deny_glob(credential, occupant)?);
+            match platform {
+                Platform::Linux => globs.push(deny_glob(credential, occupant)?),
+                Platform::MacOs => globs.extend(names::seatbelt_globs(
+                    credential,
+                    kind_now(credential).is_some_and(Kind::is_dir),
+                )),
+            }
         }
         protected.push(credential);
     }
     // Linux lets a directory be renamed with the mounts below it, which would free them at the
-    // next command. A directory that is itself a mount cannot be.
-    let pins = protected.iter().flat_map(|path| path.ancestors().skip(1));
-    for pin in pins.filter(|dir| !dir.as_os_str().is_empty() && !plan.is_locked(dir)) {
-        set(pin, Access::Write);
+    // next command. A directory that is itself a mount cannot be. On macOS Codex sees to that itself.
+    if platform == Platform::Linux {
+        let pins = protected.iter().flat_map(|path| path.ancestors().skip(1));
+        for pin in pins.filter(|dir| !dir.as_os_str().is_empty() && !plan.is_locked(dir)) {
+            set(pin, Access::Write);
+        }
     }
     entries.extend(globs.into_iter().map(|glob| (glob, Access::Deny)));
-    unprotect_codex_names(plan, &mut entries, kind_now);
+    unprotect_codex_names(plan, &mut entries, conditions);
     Ok(entries)
+}
+
+/// Codex puts each writable directory into a regular expression for Seatbelt, which a double quote ends.
+pub fn check_for_seatbelt(root: &Path, outside: &Entries) -> Result<()> {
+    let writable = outside.iter().filter(|(_, access)| **access == Access::Write);
+    let mut dirs = writable.map(|(dir, _)| Path::new(dir)).chain([root]);
+    match dirs.find(|dir| dir.to_string_lossy().contains('"')) {
+        None => Ok(()),
+        Some(dir) => Err(ErrorCode::SandboxUnavailable.with(format!(
+            "Codex's sandbox on macOS cannot make {} writable, because its path holds a double quote. Rename it.",
+            dir.display()
+        ))),
+    }
 }
 
 /// Writable entries for Codex's protected names keep its placeholders out of the project, where
 /// they would stop a build from emptying its output. The root keeps the protection.
-fn unprotect_codex_names(plan: &Plan, entries: &mut Entries, kind_now: &dyn Fn(&Path) -> Option<Kind>) {
+fn unprotect_codex_names(plan: &Plan, entries: &mut Entries, conditions: Conditions) {
     let writable = entries.iter().filter(|(_, access)| **access == Access::Write);
     let dirs: Vec<PathBuf> =
         writable.map(|(dir, _)| if dir == "." { "".into() } else { dir.into() }).collect();
     for (dir, path) in dirs.iter().flat_map(|dir| CODEX_PROTECTED.map(|name| (dir, dir.join(name)))) {
         let allowed =
             !names::is_git(&path) && (plan.scope.contains(&path) || plan.scope.leads_through(&path));
-        let unprotect = match kind_now(&path) {
-            None => allowed || !dir.as_os_str().is_empty(),
+        let unprotect = match (conditions.kind_now)(&path) {
+            None => allowed || (conditions.platform == Platform::Linux && !dir.as_os_str().is_empty()),
             Some(kind) => allowed && kind == Kind::Dir,
         };
         if unprotect {
@@ -111,7 +154,7 @@ fn unprotect_codex_names(plan: &Plan, entries: &mut Entries, kind_now: &dyn Fn(&
     }
 }
 
-/// A deny for a credential whose path has no literal form. Only `**/NAME` matches on every Codex,
+/// Linux's deny for a credential whose path has no literal form. Only `**/NAME` matches on every Codex,
 /// and it follows the file if its directory is renamed. A check gets the narrowest such glob, so
 /// that it can still read the project's other credentials.
 fn deny_glob(credential: &Path, occupant: Occupant) -> Result<String> {

@@ -55,6 +55,8 @@ pub struct Leads {
     pub settings_files: Vec<PathBuf>,
     pub credentials: Vec<PathBuf>,
     pub agents_files: Vec<PathBuf>,
+    /// Sockets, and other special files.
+    pub sockets: Vec<PathBuf>,
     /// Absolute.
     pub outside_credentials: Vec<PathBuf>,
     /// The shallowest ones, which are watched for new secrets.
@@ -73,11 +75,13 @@ impl Leads {
                     || names::is_manifest(entry.path)
                     || settings_files::may_be_settings(entry.path)
             }
-            kind => kind == Kind::Symlink || (kind == Kind::ClosedDir && !names::is_git(entry.path)),
+            Kind::ClosedDir => !names::is_git(entry.path),
+            kind => matches!(kind, Kind::Symlink | Kind::Special),
         };
         for entry in tree.select(is_lead) {
             let list = match entry.kind {
                 Kind::Symlink => &mut leads.links,
+                Kind::Special => &mut leads.sockets,
                 Kind::ClosedDir => &mut leads.dependency_dirs,
                 _ if is_agents_file(entry.path) => &mut leads.agents_files,
                 _ if names::is_manifest(entry.path) => &mut leads.manifests,

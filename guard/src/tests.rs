@@ -88,16 +88,55 @@ fn access(entries: &Entries, path: &Path) -> Access {
     path.ancestors().find_map(|part| entries.get(part.to_str().unwrap()).copied()).unwrap_or(entries["."])
 }
 
+fn entries_for(platform: Platform, plan: &Plan, survey: &Survey) -> Entries {
+    let kind_now = |path: &Path| survey.tree.get(path).map(|entry| entry.kind);
+    let conditions = profile::Conditions {
+        platform,
+        occupant: Occupant::Subagent,
+        readable: &|_| false,
+        kind_now: &kind_now,
+    };
+    profile::entries(plan, conditions).unwrap()
+}
+
+#[test]
+fn macos_gets_exact_denies_and_neither_pins_nor_entries_for_placeholders() {
+    let files = "app/[id]/.env app/a.js app/deep/.env docs/a.md docs/q\"/target/a docs/target/a .agents/a.md";
+    let files = files.split(' ').map(|path| (PathBuf::from(path), Kind::File, 1)).collect();
+    let scope = Scope::parse(&["app", ".agents"]).unwrap();
+    let survey = survey_of(files, 0, &scope);
+    let plan = Plan::new(&survey, &scope, Locks::Hold, false).unwrap();
+    let shown = |platform| -> Vec<String> {
+        entries_for(platform, &plan, &survey)
+            .iter()
+            .map(|(path, access)| format!("{access:?} {path}"))
+            .collect()
+    };
+    assert_eq!(
+        shown(Platform::MacOs),
+        [
+            "Write .",
+            "Write .agents",
+            "Deny app/[[]id]/.env",
+            "Deny app/deep/.env",
+            "Read docs",
+            "Write docs/target"
+        ]
+    );
+    for entry in ["Deny **/.env", "Write app/deep", "Write app/.git"] {
+        assert!(shown(Platform::Linux).contains(&entry.into()), "{entry}");
+    }
+    assert_eq!(names::seatbelt_globs(Path::new("~/a\"{b}*"), true), ["[~]/a?[{]b}[*]/**", "[~]/a?[{]b}[*]"]);
+    assert!(profile::check_for_seatbelt(Path::new("/my \"app\""), &Entries::new()).is_err());
+}
+
 #[test]
 fn a_read_only_task_leaves_nothing_writable_and_saves_nothing() {
     let files = ["src/a", "src/.env", "target/a"].map(|path| (PathBuf::from(path), Kind::File, 1));
     let survey = survey_of(files.into(), 0, &Scope::EMPTY);
     let plan = Plan::new(&survey, &Scope::EMPTY, Locks::Hold, true).unwrap();
-    let entries = profile::entries(&plan, Occupant::Subagent, &|_| false, &|path| {
-        survey.tree.get(path).map(|entry| entry.kind)
-    });
     assert_eq!(
-        entries.unwrap(),
+        entries_for(Platform::Linux, &plan, &survey),
         Entries::from([(".".into(), Access::Read), ("src/.env".into(), Access::Deny)])
     );
     assert!(!survey.tree.entries().any(plan.saves(&survey.tree)));
@@ -126,7 +165,8 @@ proptest! {
                 return Ok(());
             }
         };
-        let entries = profile::entries(&plan, Occupant::Subagent, &|_| false, &kind).unwrap();
+        prop_assume!(kind(Path::new(".codex")) != Some(Kind::Symlink) && kind(Path::new(".git")) != Some(Kind::Symlink));
+        let entries = entries_for(Platform::Linux, &plan, &survey);
         let saves = plan.saves(&survey.tree);
 
         for entry in survey.tree.entries().filter(|entry| entry.kind != Kind::Dir) {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::launchctl::Launchctl;
@@ -71,13 +71,14 @@ impl Service {
         Ok(if self.exists()? { self.control().state() } else { State::NotInstalled })
     }
 
-    /// Writes the file and starts the service. A running daemon is restarted only if the file changed.
+    /// Writes the file and starts the service. A running daemon is restarted only if the file changed or,
+    /// under launchd, the program did.
     /// If the new file does not load, what was there before is put back.
     pub fn install(&self, definition: &Definition) -> Result<Installed, Error> {
         let text = render(self.manager, definition)?;
         let control = self.answering_control()?;
         let previous = self.read()?;
-        if previous.as_deref() == Some(text.as_bytes()) {
+        if previous.as_deref() == Some(text.as_bytes()) && !self.is_loaded_for_older_program(definition) {
             return self.launch().map(|()| Installed::Unchanged);
         }
 
@@ -124,6 +125,12 @@ impl Service {
         self.require_file()?;
         self.prepare_log()?;
         self.control().nudge()
+    }
+
+    /// launchd may kill a program whose signature is not the one that it loaded the job with.
+    fn is_loaded_for_older_program(&self, definition: &Definition) -> bool {
+        let changed_at = |file: &Path| file.metadata().ok().map(|found| (found.ctime(), found.ctime_nsec()));
+        self.manager == Manager::Launchd && changed_at(&definition.program) > changed_at(&self.file)
     }
 
     fn control(&self) -> Box<dyn Control + '_> {

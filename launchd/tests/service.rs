@@ -86,6 +86,22 @@ fn only_a_changed_definition_restarts_the_daemon() {
 }
 
 #[test]
+fn launchd_loads_the_job_again_for_a_program_that_was_replaced() {
+    let machine = Machine::new(Manager::Launchd);
+    let definition = Definition { program: machine.path("cli"), config_dir: machine.path("config") };
+    machine.set("cli", "first");
+    machine.service.install(&definition).unwrap();
+    assert_eq!(machine.service.install(&definition).unwrap(), Installed::Unchanged);
+    // File times are coarse, so it is written until it is the newer.
+    let written_at = |path: PathBuf| path.metadata().unwrap().modified().unwrap();
+    while written_at(machine.path("cli")) <= written_at(machine.service.file()) {
+        machine.set("cli", "second");
+    }
+    assert_eq!(machine.service.install(&definition).unwrap(), Installed::Updated);
+    assert_eq!(machine.lines("starts"), 2);
+}
+
+#[test]
 fn without_a_file_the_manager_is_never_called() {
     for machine in MANAGERS.map(Machine::new) {
         let service = &machine.service;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::lists::Totals;
 use crate::task::is_default;
-use crate::{Activity, Error, Step, TaskId, TaskSummary, TaskView, Usage};
+use crate::{Activity, Error, ErrorCode, Step, TaskId, TaskSummary, TaskView, Usage};
 
 /// The client's release.
 pub const VERSION_HEADER: &str = "x-client-version";
@@ -89,6 +89,8 @@ pub struct Caller {
     pub env: BTreeMap<String, String>,
     /// Codex's `codex/sandbox-state-meta`, where the client sent it.
     pub sandbox: Option<serde_json::Value>,
+    /// The calling Codex's own program, where it has said so.
+    pub codex: Option<PathBuf>,
     /// For the files that the subagent creates.
     pub umask: Option<u32>,
 }
@@ -101,7 +103,7 @@ impl Caller {
         // It can only be read by setting it.
         let umask = crate::platform::swap_umask(0o077);
         crate::platform::swap_umask(umask);
-        Self { env, sandbox: None, umask: Some(umask) }
+        Self { env, sandbox: None, codex: None, umask: Some(umask) }
     }
 
     /// The variable's value, unless it is unset or empty.
@@ -374,12 +376,17 @@ pub struct Collected {
 
 /// Checks key, settings, Codex, sandbox and database as the daemon sees them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Inspect {}
+pub struct Inspect {
+    /// A directory that it should be able to read. On macOS its permissions are not the terminal's.
+    pub dir: Option<PathBuf>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
     pub check: String,
     pub ok: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<ErrorCode>,
     /// What was found; for a failure, with its fix.
     pub detail: String,
 }
@@ -389,6 +396,7 @@ impl Finding {
         Self {
             check: check.to_owned(),
             ok: found.is_ok(),
+            code: found.as_ref().err().map(|error| error.code),
             detail: found.unwrap_or_else(|error| error.message),
         }
     }

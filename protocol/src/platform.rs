@@ -36,3 +36,15 @@ pub fn detach(command: &mut Command) -> &mut Command {
     // SAFETY: `setsid` is async-signal-safe, and the closure neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| nix::unistd::setsid().map(drop).map_err(Into::into)) }
 }
+
+/// The user namespace whose members may change this namespace.
+#[cfg(target_os = "linux")]
+pub fn owner_of_namespace(namespace: &std::fs::File) -> std::io::Result<std::fs::File> {
+    use std::os::fd::{AsRawFd, FromRawFd};
+    // SAFETY: this request takes no argument, and returns a new descriptor that nothing else owns.
+    unsafe {
+        let owner =
+            nix::errno::Errno::result(nix::libc::ioctl(namespace.as_raw_fd(), nix::libc::NS_GET_USERNS))?;
+        Ok(std::fs::File::from_raw_fd(owner))
+    }
+}

@@ -115,11 +115,17 @@ fn no_run_leaves_and_each_request_extends_the_last() {
             earlier = sent;
 
             // The model writes back what it saw.
-            let written = json!({ "type": "function_call", "arguments": json!({ "cmd": seen }).to_string() });
+            let heredoc = |text: &str| format!("cat > a <<'END'\n{text}END\n");
+            let written =
+                json!({ "type": "function_call", "arguments": json!({ "cmd": heredoc(seen) }).to_string() });
             let mut call = written.clone();
             conversation.restore_call(&mut call).unwrap();
             let arguments: Value = serde_json::from_str(call["arguments"].as_str().unwrap()).unwrap();
-            assert_eq!(arguments["cmd"], input.last().unwrap()["output"], "{context}");
+            assert_eq!(
+                arguments["cmd"],
+                heredoc(input.last().unwrap()["output"].as_str().unwrap()),
+                "{context}"
+            );
             input.push(call);
             assert_eq!(send(&mut conversation, &input).0.last(), Some(&written), "{context}");
         }

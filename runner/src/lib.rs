@@ -6,6 +6,7 @@ mod evidence;
 mod link_server;
 mod out_of_reach;
 mod parts;
+mod private_tmp;
 mod project;
 mod prompt;
 mod recover;
@@ -16,6 +17,7 @@ mod scratch;
 mod secrets;
 mod stop;
 mod supervise;
+mod tool_homes;
 mod turn;
 mod work;
 
@@ -29,6 +31,7 @@ use task::{Capture, Ending, Order, RunDir, Work};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::link_server::LinkServer;
+pub use crate::private_tmp::{MOUNT_COMMAND, mount_main};
 use crate::recover::Death;
 use crate::run::Carried;
 use crate::stop::Stop;

@@ -1,19 +1,18 @@
 //! The sandbox that the subagent's commands and the check run in.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use codex::environment::sandbox_vars;
-use codex::{Home, Model, Network};
-use guard::{Guard, Occupant, Profile, Reach, Surroundings};
-use protocol::{ConfigDir, Context, OrLog, Result, create_private_dir};
+use codex::environment::{Setting, sandbox_vars};
+use codex::{Environment, Home, Model, Network};
+use guard::{Guard, Occupant, Platform, Profile, Reach, Surroundings};
+use protocol::{ConfigDir, Context, OrLog, Result};
 use task::process::MARKER_VAR;
 use task::{Job, RunDir};
 
 use crate::project::Project;
 use crate::scratch::Scratch;
+use crate::tool_homes;
 
 pub struct Sandbox {
     pub home: Home,
@@ -25,26 +24,14 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Creates the task's `TMPDIR` and Codex home. This blocks.
-    pub fn create(job: &Job, run: &RunDir, reach: Reach, gateway_url: String) -> Result<Self> {
+    pub fn create(job: &Job, run: &RunDir, guard: &Guard, reach: Reach, gateway_url: String) -> Result<Self> {
         let root = &job.spec.workspace_root;
-        let scratch = Scratch(run.scratch().context("create TMPDIR")?);
-        let tmp = scratch.tmp();
-        let cache = job
-            .caller
-            .var("HOME")
-            .and_then(|home| task::tool_cache(Path::new(home), root).canonicalize().ok());
-        let mut environment =
-            sandbox_vars(&job.caller, &job.allowances.env, &tmp, cache.as_ref().unwrap_or(&tmp));
-        let text = |path: PathBuf| path.to_string_lossy().into_owned();
-        environment
-            .entry("PATH".into())
-            .or_insert_with(|| "/usr/bin:/bin".into())
-            .extend([":".into(), text(scratch.bin())]);
-        environment.insert("BASH_ENV".into(), text(scratch.shell_start()));
-        environment.insert("ZDOTDIR".into(), text(scratch.bin()));
+        let scratch = Scratch::new(run, &job.caller).context("create TMPDIR")?;
+        scratch.ensure().context("create TMPDIR")?;
+        let mut environment = prepare_tools(job, guard, &reach, &scratch);
         environment.insert(MARKER_VAR.into(), run.task_id().to_string());
         let home = Home {
-            codex: job.codex.clone(),
+            codex: job.codex.clone().without_shim(&job.probe.program),
             dir: run.codex_home(),
             project: root.clone(),
             model: Model {
@@ -76,24 +63,49 @@ impl Sandbox {
                 guard.remove_placeholders();
             }
             sandbox.scratch.ensure().context("create TMPDIR")?;
-            let profile = guard.profile(occupant, &sandbox.reach)?;
+            let profile = guard.profile(Platform::NATIVE, occupant, &sandbox.reach)?;
             let home = if occupant == Occupant::Check { &sandbox.check_home } else { &sandbox.home };
-            home.configure(&profile).context("configure Codex")?;
+            home.configure(&profile, occupant).context("configure Codex")?;
             Ok(profile)
         });
         enter.await
     }
 }
 
+/// Gives tools their writable places, and returns the environment that leads them there. This blocks.
+fn prepare_tools(job: &Job, guard: &Guard, reach: &Reach, scratch: &Scratch) -> Environment {
+    let (root, caller, tmp) = (guard.root(), &job.caller, scratch.tmp());
+    let cache =
+        caller.var("HOME").and_then(|home| task::tool_cache(Path::new(home), root).canonicalize().ok());
+    let gradle_home = tmp.join(".gradle");
+    tool_homes::make_gradle_home(caller, &gradle_home, cache.as_deref()).or_log("make a home for Gradle");
+    let hidden = guard.hidden_credentials().map(|path| root.join(path));
+    let hidden: Vec<PathBuf> = hidden.filter(|path| !reach.around.opens(path, root)).collect();
+    let mut environment = sandbox_vars(&Setting {
+        platform: Platform::NATIVE,
+        caller,
+        extra: &job.allowances.env,
+        tmp: &tmp,
+        cache: cache.as_ref().unwrap_or(&tmp),
+        helpers: &scratch.bin(),
+        gradle_home: &gradle_home,
+        hidden: &hidden,
+        uses_git_lfs: reach.uses_git_lfs(),
+    });
+    for (name, path) in [("BASH_ENV", scratch.shell_start()), ("ZDOTDIR", scratch.bin())] {
+        environment.insert(name.into(), path.to_string_lossy().into_owned());
+    }
+    environment
+}
+
 /// Works out what the task can reach outside its project, and creates its build cache there. This blocks.
 pub fn find_reach(job: &Job, config_dir: &ConfigDir, run: &RunDir, guard: &Guard) -> Result<Reach> {
-    let scratch = Scratch(run.scratch().context("create TMPDIR")?);
+    let scratch = Scratch::new(run, &job.caller).context("create TMPDIR")?;
     let root = guard.root();
     // Tools rebuild these caches, so a home that cannot hold them only costs time.
-    let tool_cache = job
-        .caller
-        .var("HOME")
-        .and_then(|home| open_tool_cache(Path::new(home), root).or_log("create the build cache"));
+    let tool_cache = job.caller.var("HOME").and_then(|home| {
+        tool_homes::open_cache(&job.caller, Path::new(home), root).or_log("create the build cache")
+    });
     // Inside the project only allowed_paths can grant writes, since only what it names is saved.
     let writable = job.allowances.writable.iter().filter(|path| !path.starts_with(root)).cloned();
     let around = Surroundings {
@@ -118,12 +130,4 @@ fn interpreters_of_the_check(job: &Job) -> impl Iterator<Item = PathBuf> {
         .filter(|word| word.contains("/bin/"))
         .filter_map(|word| job.spec.workspace_root.join(word).parent()?.canonicalize().ok());
     bins.filter(|bin| bin.with_file_name("pyvenv.cfg").exists()).map(|bin| bin.join("python"))
-}
-
-fn open_tool_cache(user_home: &Path, root: &Path) -> std::io::Result<PathBuf> {
-    let dir = task::tool_cache(&user_home.canonicalize()?, root);
-    create_private_dir(&dir)?;
-    // Its age decides when it expires.
-    File::open(&dir)?.set_modified(SystemTime::now())?;
-    dir.canonicalize()
 }

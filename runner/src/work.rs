@@ -169,7 +169,7 @@ async fn open_sandbox(
 ) -> Result<Arc<Sandbox>> {
     let (job, run, gateway_url) = (Arc::clone(job), run.clone(), gateway_url.to_owned());
     let create = project.with(move |timeline| {
-        let sandbox = Sandbox::create(&job, &run, reach, gateway_url)?;
+        let sandbox = Sandbox::create(&job, &run, timeline.guard(), reach, gateway_url)?;
         timeline.guard().put_up_scaffolding();
         Ok(Arc::new(sandbox))
     });

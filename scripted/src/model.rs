@@ -76,6 +76,11 @@ impl Model {
         *lock(&self.shared.script) = Script::new(in_order(steps));
     }
 
+    /// Has every command run by this shell, which Codex starts just as it would the login shell.
+    pub fn use_shell(&self, shell: Option<&'static str>) {
+        *lock(&self.shared.shell) = shell;
+    }
+
     /// Accepts only this bearer key, where by default any will do.
     pub fn require_key(&self, key: impl Into<String>) {
         lock(&self.shared.rules).policy = Policy::Key(key.into());

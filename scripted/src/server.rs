@@ -32,6 +32,7 @@ pub(crate) struct Shared {
     pub rules: Mutex<Rules>,
     pub log: Mutex<Vec<Request>>,
     pub logged: Condvar,
+    pub shell: Mutex<Option<&'static str>>,
     /// Keeps call ids unique when a conversation is resumed against another server.
     id_prefix: String,
 }
@@ -54,6 +55,7 @@ impl Shared {
             rules: Mutex::default(),
             log: Mutex::default(),
             logged: Condvar::new(),
+            shell: Mutex::default(),
             id_prefix: format!("{started:x}{port:04x}"),
         }
     }
@@ -108,8 +110,11 @@ async fn handle(
         Ok(Answer::Step { choose, index }) => {
             // The closure may block, and replies under way must keep streaming meanwhile.
             let chosen = tokio::task::spawn_blocking(move || lock(&choose)(&request, index)).await;
-            let step =
+            let mut step =
                 chosen.unwrap_or_else(|error| Step::status(400, format!("the script failed: {error}")));
+            if let Some(shell) = *lock(&shared.shell) {
+                step.use_shell(shell);
+            }
             lock(&shared.rules).remember(&step, &response_id);
             reply::send(step, &response_id).await
         }

@@ -89,6 +89,16 @@ impl Step {
         Self::call("exec_command", arguments)
     }
 
+    pub(crate) fn use_shell(&mut self, shell: &str) {
+        for item in &mut self.items {
+            if let Item::Function { name, arguments: Value::Object(arguments), .. } = item
+                && name == "exec_command"
+            {
+                arguments.insert("shell".into(), shell.into());
+            }
+        }
+    }
+
     /// Calls any function tool, such as `write_stdin`.
     pub fn call(name: impl Into<String>, arguments: Value) -> Self {
         Self::item(Item::Function { namespace: None, name: name.into(), arguments })

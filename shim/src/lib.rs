@@ -1,5 +1,6 @@
 //! The stdio MCP server. It holds no state: each tool call becomes one request to the daemon.
 
+mod careless;
 mod stdio;
 mod tools;
 

@@ -12,8 +12,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::careless;
+
 /// Declaring this capability makes Codex send its own sandbox with each call.
 pub const SANDBOX_META: &str = "codex/sandbox-state-meta";
+
+/// With it, a recent Codex also says where its own program is.
+const LAUNCHER_META: &str = "codex/sandbox-launcher";
 
 /// Below Codex's default tool timeout of 300 s, and the 60 s of many other clients.
 const CODEX_MAX_WAIT: Duration = Duration::from_secs(240);
@@ -43,7 +48,7 @@ impl Tools {
         request: CallToolRequestParams,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResult, ErrorData> {
-        let arguments = Value::Object(request.arguments.unwrap_or_default());
+        let arguments = Value::Object(careless::tidy(&request.name, request.arguments.unwrap_or_default()));
         let reply = match &*request.name {
             "implement_task" => self.forward::<calls::Implement>(arguments, context).await,
             "continue_task" => self.forward::<calls::Continue>(arguments, context).await,
@@ -87,8 +92,15 @@ impl Tools {
         wait: Duration,
         context: &RequestContext<RoleServer>,
     ) -> RawReply {
-        let caller = C::NEEDS_CALLER
-            .then(|| Caller { sandbox: context.meta.get(SANDBOX_META).cloned(), ..Caller::from_process() });
+        let caller = C::NEEDS_CALLER.then(|| Caller {
+            sandbox: context.meta.get(SANDBOX_META).cloned(),
+            codex: context
+                .meta
+                .get(LAUNCHER_META)
+                .and_then(|meta| meta["codexExecutable"].as_str())
+                .map(Into::into),
+            ..Caller::from_process()
+        });
         self.client.as_ref().map_err(Clone::clone)?.send(call, wait, caller).await
     }
 }

@@ -59,7 +59,8 @@ impl RunDir {
 
     /// Holds the task's `TMPDIR` and the programs that we put on its `PATH`. The config directory is hidden from the sandbox, so it lies elsewhere.
     pub fn scratch(&self) -> io::Result<PathBuf> {
-        Ok(protocol::user_temp_dir()?.join(self.task_id.to_string()))
+        // The name is short, since the whole path of a tool's socket in there may have only 103 bytes.
+        Ok(protocol::user_temp_dir()?.join(self.task_id.short()))
     }
 
     /// Removes what only a running task needs. The conversation stays, for follow-ups.

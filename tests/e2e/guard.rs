@@ -105,7 +105,8 @@ fn single_files_missing_paths_and_brackets_are_scopes(setup: Setup) {
         Step::say("Done."),
     ];
     let mut world = world_on(setup, script);
-    world.project = world.root.join("my \"项目\" [1]");
+    world.project =
+        world.root.join(if cfg!(target_os = "macos") { "my '项目' [1]" } else { "my \"项目\" [1]" });
     for file in ["app/[id]/page.tsx", "app/[id]/layout.tsx", "app/page.tsx", "one.txt", ".env"] {
         world.write(file, "old\n");
     }

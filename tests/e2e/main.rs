@@ -10,6 +10,7 @@ mod cli;
 mod crashes;
 mod doubts;
 mod finishing;
+mod first_day;
 mod follow_ups;
 mod garbling;
 mod guard;
@@ -20,6 +21,7 @@ mod main_job;
 mod models_seat;
 mod money;
 mod output;
+mod plugin;
 mod protocol;
 mod provider;
 mod reading;
@@ -38,7 +40,7 @@ mod undo_orders;
 use scripted::Step;
 use serde_json::Value;
 
-/// Runs a test on the pinned and the oldest Codex, as the current and as an ordinary user.
+/// Runs a test on the pinned and the oldest Codex, as the current and as an ordinary user, and under zsh as on a Mac.
 macro_rules! on_every_setup {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -47,22 +49,22 @@ macro_rules! on_every_setup {
 
             #[test]
             fn pinned_codex() {
-                super::$test(Setup { codex: PINNED_CODEX, user: User::Current });
+                super::$test(Setup { codex: PINNED_CODEX, user: User::Current, ..Setup::default() });
             }
 
             #[test]
-            fn pinned_codex_as_an_ordinary_user() {
-                super::$test(Setup { codex: PINNED_CODEX, user: User::Ordinary });
+            fn pinned_codex_as_an_ordinary_user_under_zsh() {
+                super::$test(Setup { codex: PINNED_CODEX, user: User::Ordinary, shell: Some("zsh") });
             }
 
             #[test]
             fn oldest_codex() {
-                super::$test(Setup { codex: OLDEST_CODEX, user: User::Current });
+                super::$test(Setup { codex: OLDEST_CODEX, user: User::Current, ..Setup::default() });
             }
 
             #[test]
             fn oldest_codex_as_an_ordinary_user() {
-                super::$test(Setup { codex: OLDEST_CODEX, user: User::Ordinary });
+                super::$test(Setup { codex: OLDEST_CODEX, user: User::Ordinary, ..Setup::default() });
             }
         }
     )*};

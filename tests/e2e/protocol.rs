@@ -140,7 +140,9 @@ fn the_daemon_answers_only_its_own_user() {
     use std::io::{Read, Write};
     use std::os::unix::fs::MetadataExt;
     let setup = harness::Setup { user: harness::User::Ordinary, ..Default::default() };
-    let world = World::with(setup, scripted::Model::start(runs("true")).unwrap());
+    let mut world = World::with(setup, scripted::Model::start(runs("true")).unwrap());
+    // The default one is too long for a socket on a Mac, which then lies elsewhere.
+    world.move_config(world.root.join("c"));
     world.shim().call("status", json!({})).ok();
     let socket = world.config.join("daemon.sock");
     assert_eq!([&world.config, &socket].map(|path| path.metadata().unwrap().mode() & 0o777), [0o700, 0o600]);

@@ -94,8 +94,8 @@ fn npm_with_vitest_and_a_dotenv() {
     harness::files::write(world.home.join(".npmrc"), "//registry.example.test/:_authToken=made-up\n");
     copy_node_modules(&world);
     fix_and_check(&world, "src/answer.js", "npm test");
-    // The subagent's own run meets the hidden file, as its prompt says it will.
-    assert_has(&world.last_output(), ".env");
+    // The subagent's own run fails for want of the hidden file, as its prompt says it may.
+    assert!(!world.last_output().contains("passes-for-the-subagent"), "{}", world.last_output());
 }
 
 #[test]

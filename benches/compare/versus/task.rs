@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use codex::environment::{Environment, sandbox_vars};
-use codex::{Codex, TOKEN_VAR};
+use codex::environment::basic_vars;
+use codex::{Codex, Environment, TOKEN_VAR};
 use harness::{KEY, World, files, said};
 use protocol::ConfigDir;
 use protocol::calls::Caller;
@@ -85,7 +85,10 @@ impl Direct {
         config["model_providers"]["deepseek"]["base_url"] = json!(world.model.url());
         Self {
             binary: codex.unwrap().entry,
-            environment: sandbox_vars(&caller, &[], &scratch, &scratch),
+            environment: basic_vars(&caller)
+                .into_iter()
+                .chain([("TMPDIR".into(), scratch.display().to_string()), ("SHLVL".into(), "1".into())])
+                .collect(),
             prompt: read("prompt.txt"),
             config,
             homes: world.root.join("codex-homes"),

@@ -5,19 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::Reach;
 use crate::names::{self, CODEX_PROTECTED};
+use crate::platform::Platform;
 use crate::profile::{Access, Entries, Occupant};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Platform {
-    /// Only what is listed exists in the sandbox.
-    Linux,
-    /// Seatbelt's own minimal set is both too wide and too narrow, so all is readable and the rest is denied.
-    MacOs,
-}
-
-impl Platform {
-    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::MacOs } else { Self::Linux };
-}
 
 /// What Codex's `:minimal` holds on Linux.
 const CODEX_MINIMAL: [&str; 10] = [
@@ -52,7 +41,7 @@ const SYSTEM_SECRETS: [&str; 4] = ["/etc/shadow", "/etc/shadow-", "/etc/ssh", "/
 /// Where people's files are on a Mac, besides the user's own home.
 const MACOS_PRIVATE: [&str; 2] = ["/Users", "/Volumes"];
 
-pub(super) fn is_in_codex_minimal(path: &Path) -> bool {
+pub(crate) fn is_in_codex_minimal(path: &Path) -> bool {
     CODEX_MINIMAL.iter().any(|dir| path.starts_with(dir))
 }
 
@@ -100,6 +89,7 @@ impl Reach {
         let mut entries = Entries::from([(":tmpdir".into(), Access::Write)]);
         match platform {
             Platform::Linux => self.list_for_linux(open, &mut hidden, &mut entries),
+            // Seatbelt's own minimal set is both too wide and too narrow, so all is readable and the rest is denied.
             Platform::MacOs => {
                 entries.insert(":root".into(), Access::Read);
                 for dir in MACOS_PRIVATE.iter().map(Path::new).chain(self.home.as_deref()) {
@@ -110,12 +100,14 @@ impl Reach {
         // A deny inside another breaks every command.
         for path in hidden.iter().filter(|path| !path.ancestors().skip(1).any(|above| hidden.contains(above)))
         {
-            entries.insert(deny_entry(path), Access::Deny);
+            entries.extend(deny_entries(path, platform).into_iter().map(|entry| (entry, Access::Deny)));
         }
         for path in writable.into_iter().filter(|path| !path.ancestors().any(|part| hidden.contains(part))) {
             // Explicit entries keep Codex's placeholders out of the user's directories.
-            let missing =
-                CODEX_PROTECTED.map(|name| path.join(name)).into_iter().filter(|name| !name.exists());
+            let missing = CODEX_PROTECTED
+                .map(|name| path.join(name))
+                .into_iter()
+                .filter(|name| platform == Platform::Linux && !name.exists());
             let literal =
                 missing.chain([path.clone()]).filter_map(|path| names::literal(&path).map(str::to_owned));
             entries.extend(literal.map(|text| (text, Access::Write)));
@@ -174,9 +166,13 @@ fn hide_around(dir: &Path, open: &BTreeSet<&Path>, hidden: &mut BTreeSet<PathBuf
     }
 }
 
-/// Glob characters become wildcards that match them. The preflight checks that the deny holds.
-fn deny_entry(path: &Path) -> String {
-    names::literal(path).map_or_else(|| path.to_string_lossy().replace(['*', '[', ']'], "?"), str::to_owned)
+/// The preflight checks that a deny by glob holds.
+fn deny_entries(path: &Path, platform: Platform) -> Vec<String> {
+    match (names::literal(path), platform) {
+        (Some(text), _) => vec![text.to_owned()],
+        (None, Platform::Linux) => vec![path.to_string_lossy().replace(['*', '[', ']'], "?")],
+        (None, Platform::MacOs) => names::seatbelt_globs(path, path.is_dir()),
+    }
 }
 
 #[cfg(test)]

@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 use protocol::calls::Caller;
 
-pub use self::entries::Platform;
+pub(crate) use self::entries::is_in_codex_minimal;
 use self::neighbours::Neighbours;
-pub use self::toolchains::TOOLCHAIN_HOME_VARS;
+pub use self::toolchains::{IN_CACHE_DIRS, TOOLCHAIN_HOME_VARS, gradle_mirror_scripts};
 use crate::git::Git;
+use crate::platform::Platform;
 use crate::survey::Leads;
 
 /// All paths are absolute.
@@ -95,6 +96,11 @@ impl Reach {
             neighbours: scanned,
             around,
         }
+    }
+
+    /// Whether the project's repository keeps large files through Git LFS. This reads the disk.
+    pub fn uses_git_lfs(&self) -> bool {
+        Git::data_dirs(&self.root, self.home.as_deref()).iter().any(|dir| dir.join("lfs").is_dir())
     }
 
     /// Whether an existing absolute path is out of reach only for want of a `readable` setting.

@@ -45,15 +45,16 @@ pub const TOOLCHAIN_HOME_VARS: &[&str] = &[
 ];
 
 /// Of these directories only some parts are read, since they hold logins or the user's own projects too.
-const PARTLY_READ: [(&str, &str, &[&str]); 2] = [
+const PARTLY_READ: [(&str, &str, &[&str]); 3] = [
     ("CARGO_HOME", ".cargo", &["bin", "registry", "git", "config.toml", "config"]),
     ("GOPATH", "go", &["bin", "pkg"]),
+    ("GRADLE_USER_HOME", ".gradle", &["caches", "wrapper", "jdks"]),
 ];
 
 /// Under the home: what version managers install, and the packages that builds need offline.
 const IN_THE_HOME: &str = ".rustup .nvm .volta .fnm .nodenv .bun/install .deno .pnpm-store .yarn/berry .npm/_cacache .npm/_npx \
     .pyenv .virtualenvs .conda/envs .conda/pkgs micromamba .rbenv .rvm .rubies .gem/ruby .bundle/ruby .asdf .sdkman/candidates .jenv \
-    .m2/repository .m2/wrapper .gradle/caches .gradle/wrapper .gradle/jdks .ivy2/cache .nuget/packages .pub-cache/hosted \
+    .m2/repository .m2/wrapper .ivy2/cache .nuget/packages .pub-cache/hosted \
     .pub-cache/git .hex/packages .mix/archives .cabal/store .ghcup .opam sdk .nix-profile .local/lib .local/pipx/venvs \
     .local/state/mise Library/pnpm Library/Python Library/Java Library/Android/sdk Library/Fonts";
 
@@ -62,7 +63,7 @@ const IN_DATA_DIRS: &str =
     "uv/python uv/tools pnpm fnm mise pypoetry/venv virtualenvs pipx/venvs hatch pdm/venvs gem mamba fonts";
 
 /// Under `~/.cache`, and on a Mac under `~/Library/Caches` too.
-const IN_CACHE_DIRS: &str =
+pub const IN_CACHE_DIRS: &str =
     "pypoetry/virtualenvs uv node/corepack yarn Yarn pnpm deno ms-playwright puppeteer Cypress coursier";
 
 /// Under the home: settings that tools need in order to behave as they do in a terminal. Any secret in them is redacted.
@@ -96,7 +97,7 @@ pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet
             (&[""][..], IN_THE_HOME),
             (&[""], HARMLESS_SETTINGS),
             (&[".local/share", "Library/Application Support"], IN_DATA_DIRS),
-            (&[".cache", "Library/Caches"], IN_CACHE_DIRS),
+            (&[".cache", "Library/Caches", caller.var("XDG_CACHE_HOME").unwrap_or(".cache")], IN_CACHE_DIRS),
             (&["Library/Application Support"], HARMLESS_MACOS_SETTINGS),
         ] {
             wanted.extend(
@@ -112,6 +113,9 @@ pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet
             wanted.extend(paths_set_in(&env, &["gomodcache"], home));
         }
         wanted.extend([home.join(".npmrc")].into_iter().filter(|npmrc| is_harmless_npmrc(npmrc)));
+        // These name the mirror, without which Gradle does not recognise its own downloads.
+        let gradle_home = paths_in("GRADLE_USER_HOME").next().unwrap_or_else(|| home.join(".gradle"));
+        wanted.extend(gradle_mirror_scripts(&gradle_home));
     }
 
     let mut readable = BTreeSet::new();
@@ -131,6 +135,22 @@ pub fn find(around: &Surroundings, home: Option<&Path>, root: &Path) -> BTreeSet
         }
     }
     readable
+}
+
+/// The scripts that Gradle runs before each build, if they set repositories and have no word that a login could stand beside.
+pub fn gradle_mirror_scripts(gradle_home: &Path) -> Vec<PathBuf> {
+    const SIGNS_OF_A_LOGIN: [&str; 9] =
+        ["pass", "pwd", "token", "secret", "credential", "key", "header", "auth", "@"];
+    let sets_only_mirrors = |script: &PathBuf| {
+        let text = read_text(script, 64 << 10).unwrap_or_default().to_ascii_lowercase();
+        text.contains("repositories") && !SIGNS_OF_A_LOGIN.iter().any(|sign| text.contains(sign))
+    };
+    let in_dir =
+        gradle_home.join("init.d").read_dir().into_iter().flatten().flatten().map(|script| script.path());
+    in_dir
+        .chain(["init.gradle", "init.gradle.kts"].map(|name| gradle_home.join(name)))
+        .filter(sets_only_mirrors)
+        .collect()
 }
 
 /// The values of lines such as `NAME = PATH`.

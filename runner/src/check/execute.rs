@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::os::fd::OwnedFd;
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use codex::TASK_PROFILE;
-use guard::Occupant;
+use guard::{Occupant, Platform, Profile};
 use protocol::text::{head, tail};
 use protocol::{CheckStatus, Context, Result, blocking};
 use task::Ending;
@@ -17,11 +18,10 @@ use tokio::net::unix::pipe;
 use tokio::time::Instant;
 
 use super::{Report, hints, output};
-use crate::out_of_reach;
 use crate::parts::Parts;
 use crate::sandbox::Sandbox;
-use crate::scratch::SHELL_START;
 use crate::supervise::{Exit, read_tail};
+use crate::{out_of_reach, private_tmp};
 
 /// This much of the output's start is kept, and as much of its end.
 const KEPT_BYTES: usize = 512 << 10;
@@ -32,7 +32,10 @@ const SEARCHED_BYTES: usize = 16 << 10;
 /// What runs in the sandbox prints these, which shows how far it got. They hold control characters, so they leave no trace in plain text.
 const SANDBOX_STARTED: &str = "\u{1}\u{2}";
 const PROGRAM_FOUND: &str = "\u{1}\u{3}";
-const LAUNCH: &str = r#"printf '\001\002'; case $1 in */*) [ -x "$1" ] ;; *) command -v "$1" >/dev/null ;; esac || exit 127
+
+/// It waits for its `/tmp` to be replaced, in which the project may lie.
+const LAUNCH: &str = r#"printf '\001\002'; read -r _; exec </dev/null; cd "$PWD"; . "$BASH_ENV"
+case $1 in */*) [ -x "$1" ] ;; *) command -v "$1" >/dev/null ;; esac || exit 127
 printf '\001\003'; exec "$@""#;
 
 pub enum Checked {
@@ -48,19 +51,27 @@ pub async fn execute(
 ) -> Result<Checked> {
     let Parts { project, sandbox, secrets, .. } = parts;
     let command_line = head(&secrets.redactor.mask(&argv.join(" ")), 160);
-    sandbox.enter(project, Occupant::Check, occasion == Occasion::AfterTurn).await?;
+    let profile = sandbox.enter(project, Occupant::Check, occasion == Occasion::AfterTurn).await?;
     let (reader, writer) = std::io::pipe().context("start the check")?;
     let mut reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader)).context("start the check")?;
     let mut command = sandbox.check_home.sandbox(TASK_PROFILE);
-    command.args(["/bin/sh", "-c", &[SHELL_START, LAUNCH].concat(), "check"]).args(argv);
+    command.args(["/bin/sh", "-c", LAUNCH, "check"]).args(argv);
     command.env(CHECK_MARKER_VAR, parts.run.task_id().to_string());
-    command.stdout(writer.try_clone().context("start the check")?).stderr(writer);
+    command.stdin(Stdio::piped()).stdout(writer.try_clone().context("start the check")?).stderr(writer);
 
     project.begin_check(occasion, &command_line).await?;
     let supervisor = parts.supervisor.for_check(parts.run.task_id());
-    let child = supervisor.spawn(command, "the check").await?;
+    let mut child = supervisor.spawn(command, "the check").await?;
+    let go_on = child.stdin.take();
     let (mut printed, mut end) = (Vec::new(), Vec::new());
     let read = async {
+        while !has_mark(&printed, SANDBOX_STARTED) && printed.len() < SEARCHED_BYTES {
+            if !reader.read_buf(&mut printed).await.is_ok_and(|bytes| bytes > 0) {
+                return;
+            }
+        }
+        private_tmp::mount(&supervisor.live_processes().await).await;
+        drop(go_on);
         if (&mut reader).take(KEPT_BYTES as u64).read_to_end(&mut printed).await.is_ok() {
             read_tail(reader, &mut end, KEPT_BYTES).await;
         }
@@ -81,8 +92,8 @@ pub async fn execute(
     let (sandbox, program) = (Arc::clone(sandbox), argv.first().cloned().unwrap_or_default());
     let is_in_scope = parts.job.spec.kind.scope().contains(program.trim_start_matches("./").as_ref());
     blocking(move || {
-        let has_printed = |mark: &str| printed.windows(mark.len()).any(|bytes| bytes == mark.as_bytes());
-        let (has_sandbox, has_program) = (has_printed(SANDBOX_STARTED), has_printed(PROGRAM_FOUND));
+        let (has_sandbox, has_program) =
+            (has_mark(&printed, SANDBOX_STARTED), has_mark(&printed, PROGRAM_FOUND));
         let gap: &[u8] = if end.len() >= KEPT_BYTES { b"\n[...]\n" } else { b"" };
         let mut output = output::plain(&[&printed, gap, &end].concat());
         let exit_code = exit_status.and_then(|status| status.code());
@@ -102,21 +113,29 @@ pub async fn execute(
                 // A script of the project is something that the subagent can still write.
                 (
                     if is_in_scope { CheckStatus::Failed } else { CheckStatus::Blocked },
-                    hint(&program, &sandbox),
+                    hint(&program, &sandbox, &profile),
                 )
             }
             Some(status) if status.success() => (CheckStatus::Passed, None),
-            Some(_) => (CheckStatus::Failed, hint(&tail(&output, SEARCHED_BYTES), &sandbox)),
+            Some(_) => (CheckStatus::Failed, hint(&tail(&output, SEARCHED_BYTES), &sandbox, &profile)),
         };
         Ok(Checked::Done(Report { status, exit_code, output, fix }))
     })
     .await
 }
 
+fn has_mark(printed: &[u8], mark: &str) -> bool {
+    printed.windows(mark.len()).any(|bytes| bytes == mark.as_bytes())
+}
+
 /// This blocks.
-fn hint(said: &str, sandbox: &Sandbox) -> Option<String> {
+fn hint(said: &str, sandbox: &Sandbox, profile: &Profile) -> Option<String> {
     let root = &sandbox.home.project;
-    out_of_reach::advice(&out_of_reach::paths_in(said, root, &sandbox.reach), root).or_else(|| {
-        Some(hints::hint_for(said, sandbox.home.network)?.replace("ROOT", &root.to_string_lossy()))
-    })
+    let limits = hints::Limits {
+        platform: Platform::NATIVE,
+        network: sandbox.home.network,
+        host_socket: profile.host_socket.as_deref(),
+    };
+    out_of_reach::advice(&out_of_reach::paths_in(said, root, &sandbox.reach), root)
+        .or_else(|| Some(hints::hint_for(said, limits)?.replace("ROOT", &root.to_string_lossy())))
 }

@@ -1,16 +1,30 @@
 //! Guesses from a failed check's output whether something besides the code is at fault. A guess is a hint, never a verdict.
 
+use std::path::Path;
+
 use codex::Network;
+use guard::Platform;
 
 const INSTALL: &str = "the sandbox is offline, so install it yourself. Then rerun the check for free, with check_only or `deepseek-subagent check`.";
 
 const PROJECT_SETTINGS: &str = "under [projects.\"ROOT\"] in config.toml";
 
+/// What the check ran under.
+#[derive(Clone, Copy)]
+pub struct Limits<'a> {
+    pub platform: Platform,
+    pub network: Network,
+    /// The socket of the host for whose sake all Unix sockets were refused.
+    pub host_socket: Option<&'a Path>,
+}
+
 /// What would let the check run, if an error in its output points past the code. `ROOT` in it stands for the project.
 /// This may block.
-pub fn hint_for(output: &str, network: Network) -> Option<String> {
+pub fn hint_for(output: &str, limits: Limits) -> Option<String> {
     // A test may print such words in passing, but an error has its program or its kind in front.
-    let is_an_error = |line: &String| line.contains(": ") && !line.contains("warn");
+    // Apple's shims complain of `xcrun_db` and go on.
+    let is_an_error =
+        |line: &String| line.contains(": ") && !line.contains("warn") && !line.contains("xcrun_db");
     let lines: Vec<String> = output.lines().map(str::to_ascii_lowercase).filter(is_an_error).collect();
     let says = |signs: &[&str]| lines.iter().any(|line| signs.iter().any(|sign| line.contains(sign)));
     let denied = |things: &[&str], signs: &[&str]| {
@@ -20,14 +34,28 @@ pub fn hint_for(output: &str, network: Network) -> Option<String> {
     };
     // Seatbelt answers EPERM to everything it refuses; bubblewrap's mounts answer EROFS or EACCES.
     let not_permitted = ["operation not permitted", "eperm:"];
+    // Python, Rust and Java do not say what was refused, but for a file they name its path.
+    let is_bare_refusal =
+        |line: &String| not_permitted.iter().any(|sign| line.contains(sign)) && !line.contains(['/', '\'']);
+    let refuses_a_socket = limits.network == Network::Private
+        && (denied(&["listen", "bind", "connect", "socket"], &not_permitted)
+            || lines.iter().any(is_bare_refusal));
     let fix = if says(&["sandbox_apply", "error building bubblewrap command", "bwrap: "]) {
         return Some("A sandbox could not start, and sandboxes do not nest: turn the tool's own off (SwiftPM: --disable-sandbox).".into());
     } else if lines.iter().any(|line| misses_a_package(line)) {
         return Some(format!("If a package is missing: {INSTALL}"));
-    } else if network == Network::Private
-        && (denied(&["listen", "bind", "connect", "socket"], &not_permitted) || misses_host_server(&lines))
-    {
+    } else if let Some(socket) = limits.host_socket.filter(|_| refuses_a_socket) {
+        return Some(format!(
+            "Unix sockets are refused while {} is in the sandbox's sight. Stop its server or remove it, or set allow_local_network = true \
+             {PROJECT_SETTINGS}.",
+            socket.display()
+        ));
+    } else if refuses_a_socket && limits.platform == Platform::MacOs {
+        "If it listens or connects on this machine, set allow_local_network = true"
+    } else if limits.network == Network::Private && misses_host_server(&lines) {
         "If it needs a server on this machine, set allow_local_network = true"
+    } else if denied(&["/.env", "'.env", "/.npmrc", "/.netrc", "/.aws/", "/.ssh/"], &not_permitted) {
+        "If it reads a hidden credential, add the path to readable"
     } else if says(&["read-only file system", "erofs:", "device or resource busy", "ebusy:"])
         || denied(&["/"], &not_permitted)
     {
@@ -39,10 +67,10 @@ pub fn hint_for(output: &str, network: Network) -> Option<String> {
         "temporary failure in name resolution",
         "network is unreachable",
         "eai_again",
+        "enotfound",
+        "nodename nor servname",
+        "unknownhostexception",
         "enotcached",
-        "not in allowlist",
-        "tunnel connection failed: 403",
-        "connect tunnel failed",
         "--offline was specified",
         "you're using offline mode",
         "goproxy=off",
@@ -55,7 +83,7 @@ pub fn hint_for(output: &str, network: Network) -> Option<String> {
 }
 
 fn misses_a_package(line: &str) -> bool {
-    const SIGNS: [&str; 9] = [
+    const SIGNS: [&str; 10] = [
         "no module named",
         "cannot find module",
         "cannot find package",
@@ -65,6 +93,7 @@ fn misses_a_package(line: &str) -> bool {
         "could not find gem",
         "cannot load such file",
         "in offline mode",
+        "for offline mode",
     ];
     // A relative import is of the project's own file.
     SIGNS.iter().any(|sign| line.contains(sign))
@@ -92,20 +121,42 @@ fn misses_host_server(lines: &[String]) -> bool {
 mod tests {
     use super::*;
 
+    const LINUX: Limits = Limits { platform: Platform::Linux, network: Network::Private, host_socket: None };
+    const MACOS: Limits = Limits { platform: Platform::MacOs, ..LINUX };
+
+    #[test]
+    fn seatbelts_refusals_are_told_apart() {
+        for (output, advice) in [
+            ("Error: listen EPERM: operation not permitted 127.0.0.1:3000", "allow_local_network"),
+            ("E   PermissionError: [Errno 1] Operation not permitted", "allow_local_network"),
+            (
+                r#"on an `Err` value: Os { code: 1, kind: PermissionDenied, message: "Operation not permitted" }"#,
+                "allow_local_network",
+            ),
+            ("PermissionError: [Errno 1] Operation not permitted: '/p/.env'", "readable"),
+            ("Error: EPERM: operation not permitted, mkdir '/tmp/out'", "writable"),
+            ("Error: getaddrinfo ENOTFOUND registry.example.test", "offline"),
+            ("socket.gaierror: [Errno 8] nodename nor servname provided, or not known", "offline"),
+        ] {
+            assert!(hint_for(output, MACOS).unwrap().contains(advice), "{output}");
+        }
+        let shim = "git: error: couldn't create cache file '/tmp/xcrun_db-4Qx' (errno=Operation not permitted)\nFAILED";
+        assert_eq!(hint_for(shim, MACOS), None);
+    }
+
     #[test]
     fn refusals_by_the_sandbox_name_their_setting() {
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let refused = format!("Error: connect ECONNREFUSED {}", server.local_addr().unwrap());
-        assert_eq!(hint_for(&refused, Network::Host), None);
+        assert_eq!(hint_for(&refused, Limits { network: Network::Host, ..LINUX }), None);
         for (output, setting) in [
             ("OSError: [Errno 30] Read-only file system: '/home/a/.cache/x'", "writable"),
-            ("Error: listen EPERM: operation not permitted 127.0.0.1:3000", "allow_local_network"),
             (&refused, "allow_local_network"),
             ("E   ModuleNotFoundError: No module named 'yaml'", "check_only"),
             ("cat: /home/a/.aws/config: Permission denied", "readable"),
             ("sandbox-exec: sandbox_apply: Operation not permitted", "--disable-sandbox"),
         ] {
-            assert!(hint_for(output, Network::Private).unwrap().contains(setting), "{output}");
+            assert!(hint_for(output, LINUX).unwrap().contains(setting), "{output}");
         }
     }
 
@@ -120,7 +171,7 @@ mod tests {
             "FAIL rejects a filePermission that is not permitted",
             "TypeError: zerofs is not a function",
         ] {
-            assert_eq!(hint_for(output, Network::Private), None, "{output}");
+            assert_eq!(hint_for(output, LINUX), None, "{output}");
         }
     }
 }

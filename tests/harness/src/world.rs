@@ -29,11 +29,13 @@ pub enum User {
 pub struct Setup {
     pub codex: &'static str,
     pub user: User,
+    /// For the subagent's commands, in place of the login shell.
+    pub shell: Option<&'static str>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { codex: tools::PINNED_CODEX, user: User::Current }
+        Self { codex: tools::PINNED_CODEX, user: User::Current, shell: None }
     }
 }
 
@@ -58,7 +60,7 @@ impl World {
     }
 
     pub fn with(setup: Setup, model: Model) -> Self {
-        let temp = tempfile::Builder::new().prefix("world-").tempdir().unwrap();
+        let temp = tempfile::Builder::new().prefix("world-").tempdir_in("/tmp").unwrap();
         let root = temp.path().canonicalize().unwrap();
         let [home, project, bin, signals] = ["home", "project", "bin", "signals"].map(|name| root.join(name));
         for dir in [&home, &project, &bin, &signals] {
@@ -83,6 +85,7 @@ impl World {
             ("DEEPSEEK_SUBAGENT_MAX_WAIT", "180".into()),
         ];
         model.require_key(KEY);
+        model.use_shell(setup.shell);
         let world = Self {
             config: home.join(protocol::platform::CONFIG_BASE).join("deepseek-subagent-mcp"),
             env: env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
