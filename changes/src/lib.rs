@@ -59,5 +59,6 @@ pub use save::save;
 pub use scan::scan;
 pub use series::{Rewrite, Series};
 pub use stat::Kind;
+pub use text::has_utf_16_mark;
 pub use tracker::{Attributed, Coverage, Extent, Rules, Seen, Shape, Sharing, Tracker};
 pub use tree::{Entry, Tree};

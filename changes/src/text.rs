@@ -16,6 +16,10 @@ pub(crate) struct Hunk {
     pub new: Range<usize>,
 }
 
+pub fn has_utf_16_mark(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff")
+}
+
 pub(crate) fn is_binary(bytes: &[u8]) -> bool {
     memchr(0, bytes).is_some()
 }

@@ -38,11 +38,19 @@ impl Subject {
         Self { task_id, title: String::new() }
     }
 
+    /// Without an id, passes over follow-ups that only ran the check again.
     pub async fn find(app: &App, which: &Which) -> Result<Self> {
-        match &which.id {
-            Some(id) => Ok(Self::of(&app.client.call(&GetSummary { task_id: id.clone() }).await?.value)),
-            None => Ok(Self::of(&latest(app, which.dir()).await?)),
+        if let Some(id) = &which.id {
+            return Ok(Self::of(&app.client.call(&GetSummary { task_id: id.clone() }).await?.value));
         }
+        let mut task = latest(app, which.dir()).await?;
+        let did_nothing = |task: &TaskSummary| {
+            task.status.has_ended() && task.cost_usd == Some(0.0) && task.files_changed.unwrap_or(0) == 0
+        };
+        while let Some(parent) = task.parent_task_id.filter(|_| did_nothing(&task)) {
+            task = app.client.call(&GetSummary { task_id: parent.to_string() }).await?.value;
+        }
+        Ok(Self::of(&task))
     }
 
     /// `task ID "TITLE"`.

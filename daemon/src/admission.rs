@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use protocol::calls::{Audience, Caller, Continue, Implement, Reply, TryCheck};
 use protocol::{Context, ErrorCode, Result, TaskId, TaskView};
 use redact::Redactor;
-use task::{Identity, Job, ModelAccess, Parent, Spec};
+use task::{Faults, Identity, Job, ModelAccess, Parent, Spec};
 use tokio::time::Instant;
 
 use crate::context::{Daemon, RequestContext};
@@ -68,6 +68,7 @@ pub async fn continue_task(
     let spec = arguments::follow_up(call, db::tasks::spec(daemon.tasks.db().await?, parent_id).await?)?;
     let workspace = Workspace::reopen(&earlier.identity.root).await?;
     let chain = db::chains::up_to(daemon.tasks.db().await?, parent_id).await?;
+    let faults = Faults::of(&earlier.outcome);
     let (mut summary, mut feedback) = (earlier.outcome.summary, Vec::new());
     for task in chain.iter().rev() {
         feedback.splice(..0, db::tasks::spec(daemon.tasks.db().await?, task.id).await?.feedback);
@@ -80,6 +81,7 @@ pub async fn continue_task(
         chain: chain.iter().map(|task| task.id).collect(),
         summary,
         feedback,
+        faults,
         reverted: chain
             .iter()
             .any(|task| daemon.tasks.unrecorded.get(task.id).unwrap_or(task.reversion) != Reversion::No),

@@ -33,11 +33,15 @@ pub fn parse(argv: Vec<String>) -> Result<Vec<String>> {
         return Err(needs_a_shell(program, &argv));
     }
     let is_shell = SHELLS.iter().any(|shell| Path::new(program).ends_with(shell));
-    let script_at = argv
-        .iter()
+    // What follows the name of a script's file is that script's.
+    let options = argv
+        .windows(2)
+        .take_while(|pair| pair[1].starts_with('-') || pair[0].ends_with('o') && pair[0].starts_with('-'));
+    let mut options = options.map(|pair| &pair[1]);
+    let script_at = options
         .position(|word| word.starts_with('-') && !word.starts_with("--") && word.ends_with('c'))
         .filter(|_| is_shell)
-        .map(|at| at + 1);
+        .map(|at| at + 2);
     // The words after a script are its arguments, which it may never look at.
     if let Some([script, _, ..]) = script_at.map(|at| &argv[at..])
         && !script.contains('$')
@@ -70,7 +74,7 @@ fn is_shell_syntax(word: &str) -> bool {
         || is_redirection
         || is_glued
         || ends_a_command
-        || word.starts_with("&& ")
+        || ["&& ", "|| ", "| ", "; "].iter().any(|start| word.trim_start().starts_with(start))
 }
 
 /// Checks that the program exists, or is a script that the subagent may write. This blocks.
@@ -147,6 +151,7 @@ mod tests {
             let message = parsed(words).unwrap_err().message;
             assert!(message.contains(&format!("[\"sh\",\"-c\",\"{}\"]", words.join(" "))), "{message}");
         }
+        assert!(parsed(&["npm", "run", "lint", " && npm test"]).is_err());
         assert!(parsed(&["bash", "-lc", "npm", "test"]).unwrap_err().message.contains("\"npm test\""));
     }
 
@@ -159,6 +164,8 @@ mod tests {
             &["go", "test", "-run", "A|B", "./..."],
             &["find", ".", "-exec", "php", "-l", "{}", ";"],
             &["env", "CI=1", "npm", "test"],
+            &["bash", "t.sh", "-c", "ci.cfg", "unit"],
+            &["bash", "-o", "pipefail", "-c", "a|b&&c"],
         ] {
             assert!(parsed(words).is_ok(), "{words:?}");
         }

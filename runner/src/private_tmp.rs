@@ -10,10 +10,9 @@ use task::process::ProcessId;
 
 pub const MOUNT_COMMAND: &str = "mount-private-tmp";
 
-/// `processes` are the sandbox's, the newest of which waits inside it. If this fails, the two stay read-only.
-pub async fn mount(processes: &[ProcessId]) {
-    let newest = processes.iter().max_by_key(|process| (process.started, process.pid));
-    let Some(inside) = newest.filter(|_| cfg!(target_os = "linux")) else { return };
+/// `inside` is a process that waits in the sandbox. If this fails, the two stay read-only.
+pub async fn mount(inside: Option<ProcessId>) {
+    let Some(inside) = inside.filter(|_| cfg!(target_os = "linux")) else { return };
     // Only a process with a single thread can join a namespace.
     let mut helper = tokio::process::Command::new("/proc/self/exe");
     helper

@@ -1,5 +1,6 @@
 //! The task's project and its timeline. Everything that touches its files runs on a thread that may block.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
@@ -54,8 +55,15 @@ impl Project {
             };
             let scanned_at = SystemTime::now();
             let timeline = Timeline::start(places(root, &run), &start)?;
-            if timeline.inherits_changes() {
+            if !timeline.inherited().is_empty() {
                 journal.append(Entry::ChainHasChanges);
+                if let Some(parent) = job.parent.as_ref().filter(|_| !job.spec.kind.calls_a_model()) {
+                    let (mut faults, standing) =
+                        (parent.faults.clone(), timeline.inherited().iter().map(|path| shown(path)));
+                    let standing: HashSet<String> = standing.collect();
+                    faults.out_of_scope.retain(|path| standing.contains(path));
+                    journal.append(Entry::StandingFaults(faults));
+                }
             }
             Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, scanned_at })
         })
@@ -83,7 +91,7 @@ impl Project {
         let begin = move |timeline: &mut Timeline| timeline.begin_check(occasion);
         let phase = match occasion {
             Occasion::BeforeWork => "running the check before the work",
-            Occasion::Asked => "running the check for the subagent",
+            Occasion::Asked | Occasion::AskedBesideOthers => "running the check for the subagent",
             Occasion::AfterTurn => {
                 self.journal.append(Entry::CheckBegan(command.to_owned()));
                 return self.begin_step(begin, vec![format!("check: {command}")]).await;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -22,7 +22,7 @@ use crate::stop::Stop;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// How long Codex gets to save its conversation and tidy up before it is killed.
+/// How long Codex or the check gets to tidy up before it is killed.
 const GRACE: Duration = Duration::from_millis(500);
 
 /// How long to wait for the end of a dead child's output, which a process we missed could hold open.
@@ -40,6 +40,8 @@ pub struct Supervisor {
     processes: Arc<Mutex<ProcessTree>>,
     /// False if its processes are only a part of the task's.
     records_processes: bool,
+    /// The processes that only hold a sandbox up. Interrupting one would kill what runs inside at once.
+    launcher: OnceLock<Vec<ProcessId>>,
 }
 
 impl Supervisor {
@@ -49,6 +51,7 @@ impl Supervisor {
             stop,
             processes: Arc::new(Mutex::new(ProcessTree::new(task))),
             records_processes: true,
+            launcher: OnceLock::new(),
         }
     }
 
@@ -60,7 +63,17 @@ impl Supervisor {
             stop: Arc::clone(&self.stop),
             processes,
             records_processes: false,
+            launcher: OnceLock::new(),
         }
+    }
+
+    /// To be called while the child's sandbox waits to run its program. Returns the process that will do so.
+    pub async fn note_launcher(&self) -> Option<ProcessId> {
+        let mut processes = self.live_processes().await;
+        processes.sort_by_key(|process| (process.started, process.pid));
+        let newest = processes.pop();
+        self.launcher.get_or_init(|| processes);
+        newest
     }
 
     fn recorder(&self) -> Option<Arc<Journal>> {
@@ -126,18 +139,27 @@ impl Supervisor {
         let mut output = std::pin::pin!(output.fuse());
         let exit = loop {
             tokio::select! {
-                            biased;
-                            ending = self.stop.requested() => break Exit::Stopped(ending),
-                            Ok(status) = child.wait() => break Exit::Exited(status),
-                            // It may have been moved back meanwhile.
-            () = sleep_until(deadline.get()) => if deadline.get() <= Instant::now() { break Exit::TimedOut },
-                            () = &mut output => {}
-                        }
+                biased;
+                ending = self.stop.requested() => break Exit::Stopped(ending),
+                Ok(status) = child.wait() => break Exit::Exited(status),
+                // It may have been moved back meanwhile.
+                () = sleep_until(deadline.get()) => if deadline.get() <= Instant::now() { break Exit::TimedOut },
+                () = &mut output => {}
+            }
         };
         if let Some(pid) = child.id() {
             // Parent links are lost once Codex exits, so look first.
-            self.live_processes().await;
-            kill(Pid::from_raw(pid.cast_signed()), Signal::SIGINT).or_log("interrupt the child");
+            let processes = self.live_processes().await;
+            // As after Ctrl-C in a terminal, `make` then removes a half-written target.
+            let interrupted = match self.launcher.get() {
+                Some(launcher) => {
+                    processes.iter().filter(|it| !launcher.contains(it)).map(|it| it.pid).collect()
+                }
+                None => vec![pid.cast_signed()],
+            };
+            for pid in interrupted {
+                kill(Pid::from_raw(pid), Signal::SIGINT).or_log("interrupt the child");
+            }
             timeout(GRACE, child.wait()).await.or_log("wait for the interrupted child");
         }
         self.end_processes().await;

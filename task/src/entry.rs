@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use protocol::{Activity, Outcome, Verification};
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::{Capture, Ending, Unfinished};
+use crate::evidence::{Capture, Ending, Faults, Unfinished};
 use crate::process::ProcessId;
 
 /// The format that this release writes. It also says what a live runner understands on its link.
@@ -60,6 +60,8 @@ pub enum Entry {
     Unfinished(Option<Unfinished>),
     /// This is a follow-up, and changes of the tasks that it continues are in the project.
     ChainHasChanges,
+    /// This only runs the check again, and the task that it follows has these.
+    StandingFaults(Faults),
     /// A message for the subagent has come over the link.
     Steered(String),
     /// The messages so far have been put into the conversation.
@@ -75,6 +77,8 @@ pub enum Entry {
     /// The same, for a run that is not the one after a turn.
     CheckIs(String),
     Checked(Verification),
+    /// A run that the subagent asked for has failed.
+    AskedCheckFailed,
     RepairRound,
     Note(String),
     Cancelling,

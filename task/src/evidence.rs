@@ -1,6 +1,6 @@
 //! How a task's work ended, and what was found in its project afterwards.
 
-use protocol::{ChangedFile, Error};
+use protocol::{ChangedFile, CheckStatus, Error, Outcome, Reason, Status};
 use serde::{Deserialize, Serialize};
 
 /// Why the work stopped.
@@ -68,4 +68,34 @@ pub struct Evidence {
     pub doubts: Vec<String>,
     /// What else the reviewer should know.
     pub notes: Vec<String>,
+}
+
+/// What was wrong with a task besides its check. Running the check again mends none of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Faults {
+    pub reasons: Vec<Reason>,
+    pub out_of_scope: Vec<String>,
+    pub needs: Option<String>,
+    /// If so, what the subagent lacked may be what the check lacked, and a check that passes shows that it has come.
+    pub had_failed_check: bool,
+}
+
+impl Faults {
+    pub fn of(outcome: &Outcome) -> Self {
+        let mut reasons = outcome.reasons.clone();
+        reasons.retain(|reason| {
+            !matches!(reason, Reason::VerificationFailed | Reason::NoChanges | Reason::OutOfScope)
+        });
+        if matches!(outcome.status, Status::Failed | Status::Cancelled | Status::Interrupted) {
+            reasons.push(Reason::Incomplete);
+        }
+        let check = outcome.verification.as_ref().map(|check| check.status);
+        Self {
+            reasons,
+            out_of_scope: outcome.out_of_scope.clone(),
+            needs: outcome.needs.clone(),
+            had_failed_check: check
+                .is_some_and(|check| !matches!(check, CheckStatus::Passed | CheckStatus::Skipped)),
+        }
+    }
 }

@@ -17,7 +17,7 @@ mod steps;
 pub mod verdict;
 
 pub use caches::{content_cache, tool_cache, tool_caches};
-pub use evidence::{Capture, Ending, Evidence, Unfinished};
+pub use evidence::{Capture, Ending, Evidence, Faults, Unfinished};
 pub use order::{Allowances, Job, ModelAccess, Order, Parent, Work};
 pub use run_dir::RunDir;
 pub use spec::{Identity, Kind, Spec};

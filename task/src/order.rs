@@ -9,6 +9,7 @@ use protocol::{ConfigDir, TaskId};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::evidence::Faults;
 use crate::spec::Spec;
 
 /// What the user's `config.toml` opens up or hides for one project.
@@ -34,6 +35,7 @@ pub struct Parent {
     pub feedback: Vec<String>,
     /// Some or all of the changes of the chain have been undone.
     pub reverted: bool,
+    pub faults: Faults,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use protocol::{Activity, Outcome, Reason, Usage, Verification};
 
 use crate::entry::{Entry, Line};
-use crate::evidence::{Capture, Ending, Evidence, Unfinished};
+use crate::evidence::{Capture, Ending, Evidence, Faults, Unfinished};
 use crate::process::{ProcessId, RecordedProcesses};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,10 +82,13 @@ pub struct State {
     pub summary: Option<String>,
     pub unfinished: Option<Unfinished>,
     pub chain_has_changes: bool,
+    pub standing_faults: Faults,
     /// The start of the check's command line.
     pub check_command: String,
     /// The last step before the first repair round.
     pub step_before_repairs: Option<u32>,
+    /// The first step in which `run-check` failed.
+    pub step_of_failed_check: Option<u32>,
     last_step: u32,
     pub checkpoints_with_work: u64,
     pub notes: Vec<String>,
@@ -135,6 +138,10 @@ impl State {
             Entry::SummaryWithdrawn => self.summary = None,
             Entry::Unfinished(why) => self.unfinished = why,
             Entry::ChainHasChanges => self.chain_has_changes = true,
+            Entry::StandingFaults(faults) => self.standing_faults = faults,
+            Entry::AskedCheckFailed => {
+                self.step_of_failed_check = self.step_of_failed_check.or(Some(self.last_step))
+            }
             Entry::Steered(message) => self.steering.push(message),
             Entry::SteeringDelivered => self.steering.clear(),
             Entry::Requested { estimate_usd } => {

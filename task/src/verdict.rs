@@ -3,7 +3,7 @@
 use gateway::Charge;
 use protocol::{CheckStatus, Outcome, Reason, Status, Usage, Verification};
 
-use crate::evidence::{Capture, Ending, Evidence, Unfinished};
+use crate::evidence::{Capture, Ending, Evidence, Faults, Unfinished};
 use crate::state::{Phase, Spending, Stage, State};
 
 /// The result of a task whose runner is gone.
@@ -54,6 +54,8 @@ pub fn judge(state: &State) -> Verdict {
         }
     }
 
+    add_standing_faults(&state.standing_faults, check, &mut reasons, &mut outcome);
+
     outcome.status = match ending {
         Ending::Completed if reasons.is_empty() => Status::ReadyForReview,
         Ending::Completed => {
@@ -91,6 +93,36 @@ fn faults_in(evidence: &Evidence, state: &State, check: CheckStatus) -> impl Ite
         (Reason::AuditError, !evidence.doubts.is_empty()),
     ];
     faults.into_iter().filter_map(|(reason, found)| found.then_some(reason))
+}
+
+fn add_standing_faults(
+    faults: &Faults,
+    check: CheckStatus,
+    reasons: &mut Vec<Reason>,
+    outcome: &mut Outcome,
+) {
+    let mut standing = faults.reasons.clone();
+    match &faults.needs {
+        Some(needs) if faults.had_failed_check && check == CheckStatus::Passed => {
+            standing.retain(|reason| *reason != Reason::Incomplete);
+            outcome
+                .notes
+                .push(format!("While the check was failing, the subagent said that it needs: {needs}"));
+        }
+        Some(needs) => outcome.needs = Some(needs.clone()),
+        None => {}
+    }
+    standing.extend((!faults.out_of_scope.is_empty()).then_some(Reason::OutOfScope));
+    outcome.out_of_scope.extend_from_slice(&faults.out_of_scope);
+    standing.retain(|reason| !reasons.contains(reason));
+    if !standing.is_empty() {
+        let names: Vec<String> = standing.iter().map(protocol::wire_name).collect();
+        outcome.notes.push(format!(
+            "Only the check was run again, so the earlier task's result still stands for: {}.",
+            names.join(", ")
+        ));
+    }
+    reasons.extend(standing);
 }
 
 fn report(evidence: &Evidence, outcome: &mut Outcome) {

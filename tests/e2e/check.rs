@@ -192,3 +192,46 @@ fn a_cleaned_temporary_directory_is_made_again_and_deleted_state_is_reported() {
     assert_has(crate::assert_failed(&result, "internal_error"), "deleted while it ran");
     assert!(result["cost_usd"].as_f64().unwrap() > 0.0 && world.read("src/a") == "ok\nmore\n");
 }
+
+#[test]
+fn what_another_command_writes_during_run_check_is_its_work_and_is_checked() {
+    let generate =
+        Step::shell("until [ -e $TMPDIR/checking ]; do sleep 0.01; done; sh gen.sh; touch $TMPDIR/written");
+    let world = World::new(vec![generate.and(Step::shell("run-check")), Step::say("Done.")]);
+    world.configure("baseline_seconds = 0");
+    world.write("src/b", "good\n");
+    world.write("gen.sh", "echo bad >> src/b");
+    let check =
+        "grep bad src/b && exit 1; touch $TMPDIR/checking; until [ -e $TMPDIR/written ]; do sleep 0.01; done";
+    let result = world
+        .shim()
+        .delegate(world.task(&["src"], json!({ "test_command": ["sh", "-c", check], "repair_rounds": 0 })));
+    assert_eq!(
+        (&result["reasons"], crate::changed(&result)),
+        (&json!(["verification_failed"]), vec!["modified src/b".into()])
+    );
+}
+
+#[test]
+fn running_the_check_again_mends_no_other_fault_and_is_passed_over_by_diff_and_revert() {
+    let world = World::new(runs("echo x > a; echo x > stray"));
+    let mut shim = world.shim();
+    let first = shim.delegate(
+        world.task(&["a"], json!({ "test_command": ["test", "-e", "installed"], "repair_rounds": 0 })),
+    );
+    world.write("installed", "");
+    assert_eq!(world.cli_json(&["check"])["reasons"], json!(["out_of_scope"]));
+    assert_has(&world.cli_ok(&["diff"]), "+++ b/a");
+    world.cli_ok(&["revert", "--path", "stray"]);
+    assert!(!world.has("stray"));
+    assert_status(&world.cli_json(&["check", id(&first)]), "ready_for_review");
+}
+
+#[test]
+fn a_check_that_runs_out_of_time_is_interrupted_as_in_a_terminal() {
+    let world = World::new(runs("echo x > a"));
+    world.configure("baseline_seconds = 2");
+    world.write("Makefile", "built:\n\techo half > built; [ -e a ] || sleep 600; echo whole > built\n");
+    world.shim().delegate(world.task(&["a"], json!({ "test_command": ["make"] })));
+    assert_eq!(world.read("built"), "whole\n");
+}

@@ -70,3 +70,14 @@ fn text_that_is_not_utf_8_is_shown_escaped_and_its_loss_is_reported() {
         json!(["text_damaged"])
     );
 }
+
+#[test]
+fn skipping_a_test_after_run_check_failed_is_a_weakening_repair() {
+    let skip = "sed -i.bak 's/^def/@skip\\\ndef/' src/test_a.py; rm src/test_a.py.bak; run-check";
+    let world = harness::World::new(vec![Step::shell("run-check"), Step::shell(skip), Step::say("Done.")]);
+    world.write("src/test_a.py", "def test_a():\n    assert f()\n");
+    let result = world
+        .shim()
+        .delegate(world.task(&["src"], json!({ "test_command": ["grep", "skip", "src/test_a.py"] })));
+    assert_eq!(result["reasons"], json!(["tests_weakened"]), "{result:#}");
+}

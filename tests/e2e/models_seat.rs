@@ -38,3 +38,13 @@ fn the_model_is_told_what_it_needs_and_offered_nothing_in_vain(setup: Setup) {
     assert_has(&outputs[1], "ran\ntrue");
     assert!(!format!("{}{}", outputs[1], result["verification"]).contains("warn"), "{}{result}", outputs[1]);
 }
+
+#[test]
+fn a_patch_through_the_shell_is_told_its_refused_path_too() {
+    let world = harness::World::new(crate::runs(
+        "apply_patch <<'P'\n*** Begin Patch\n*** Update File: CHANGES.md\n-a\n+b\n*** End Patch\nP",
+    ));
+    world.write("CHANGES.md", "a\n");
+    world.shim().delegate(world.task(&["src"], json!({})));
+    assert_has(&world.last_output(), "Refused: CHANGES.md is read-only");
+}

@@ -45,6 +45,8 @@ pub enum Occasion {
     BeforeWork,
     /// One of the subagent's commands has asked for it, and is still running.
     Asked,
+    /// The same, but another of its commands may be running too, so what changes may be that one's work.
+    AskedBesideOthers,
     /// It is the next step.
     AfterTurn,
 }
@@ -75,6 +77,7 @@ pub struct Timeline {
     /// The window that goes on once the check that the subagent asked for has ended.
     interrupted: Option<Window>,
     has_changed_since_check: bool,
+    written_by_check: BTreeSet<PathBuf>,
 }
 
 impl Timeline {
@@ -135,6 +138,7 @@ impl Timeline {
             touched: Vec::new(),
             interrupted: None,
             has_changed_since_check: true,
+            written_by_check: BTreeSet::new(),
         };
         let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
         if !tracker.marker().is_empty() {
@@ -153,9 +157,9 @@ impl Timeline {
         &self.guard
     }
 
-    /// Whether changes of the tasks that this one continues are still in the project.
-    pub fn inherits_changes(&self) -> bool {
-        !self.inherited.is_empty()
+    /// The files that still hold a change of a task that this one continues.
+    pub fn inherited(&self) -> &BTreeSet<PathBuf> {
+        &self.inherited
     }
 
     /// The number of the latest step.
@@ -186,6 +190,7 @@ impl Timeline {
             Occasion::BeforeWork => Window::new(WindowKind::Check, self.window.step),
             Occasion::AfterTurn => Window::new(WindowKind::Check, self.window.next_step()),
             Occasion::Asked => self.interrupted.insert(self.window.clone()).with_kind(WindowKind::Check),
+            Occasion::AskedBesideOthers => self.interrupted.insert(self.window.clone()).clone(),
         };
         let closed = self.move_to(next)?;
         self.has_changed_since_check = false;
@@ -193,10 +198,10 @@ impl Timeline {
     }
 
     pub fn end_check(&mut self) -> Result<Closed> {
-        match self.interrupted.take() {
-            Some(window) => self.move_to(window),
-            None => self.begin_idle(),
-        }
+        let Some(window) = self.interrupted.clone() else { return self.begin_idle() };
+        let closed = self.move_to(window);
+        self.interrupted = None;
+        closed
     }
 
     /// Whether anything but the check itself has changed any file since the check last began. This scans the whole project, and
@@ -362,9 +367,18 @@ impl Timeline {
 
     fn note_changes_since_check(&mut self, changes: &[changes::Attributed]) {
         use Attribution::{Byproduct, Check, CheckOnWork, Unreported};
-        self.has_changed_since_check |= changes
-            .iter()
-            .any(|change| !matches!(change.attribution, Check | CheckOnWork | Byproduct | Unreported));
+        let counts = |change: &changes::Attributed| match change.attribution {
+            Byproduct | Unreported => false,
+            // Source that changes while the check runs may be the person's, and saved after the check had read it.
+            Check | CheckOnWork => {
+                let is_source = change.was_a_file && !self.written_by_check.contains(&change.path);
+                self.interrupted.is_some() && is_source && !self.guard.is_ignored(&change.path, false)
+            }
+            _ => true,
+        };
+        self.has_changed_since_check |= changes.iter().any(counts);
+        let by_check = changes.iter().filter(|change| change.attribution == Check);
+        self.written_by_check.extend(by_check.map(|change| change.path.clone()));
     }
 
     /// The window that a file's time of change falls in.

@@ -78,7 +78,11 @@ fn side(state: &State, if_unread: &'static str, contents: &Contents) -> Result<S
             None => return Ok(Err("too large")),
         },
     };
-    Ok(if text::is_binary(&text) { Err("binary") } else { Ok(Some(Version { git_mode, text })) })
+    Ok(if text::is_binary(&text) && !text::has_utf_16_mark(&text) {
+        Err("binary")
+    } else {
+        Ok(Some(Version { git_mode, text }))
+    })
 }
 
 struct Writer<'a> {
@@ -107,18 +111,19 @@ impl Writer<'_> {
         self.push(&format!("# not UTF-8, so shown with its bytes escaped: {}\n", quote("", self.path)));
         let start = self.patch.text.len();
         self.section(old.as_ref(), new.as_ref());
+        let [is_old_utf_8, is_new_utf_8] =
+            [old, new].map(|side| side.is_none_or(|side| str::from_utf8(&side.text).is_ok()));
+        let mut is_in_hunks = false;
         for line in text::lines(&self.patch.text.split_off(start)) {
             self.push("# ");
-            match str::from_utf8(line) {
-                Ok(line) => self.push(line),
-                Err(_) => {
-                    for byte in line {
-                        if byte.is_ascii() {
-                            self.patch.text.push(*byte)
-                        } else {
-                            self.push(&format!("\\x{byte:02x}"))
-                        }
-                    }
+            is_in_hunks |= line.starts_with(b"@@");
+            // A line can be valid UTF-8 by chance, so its file decides.
+            let is_utf_8 = !is_in_hunks || if line.starts_with(b"-") { is_old_utf_8 } else { is_new_utf_8 };
+            for byte in line {
+                if is_utf_8 || (byte.is_ascii() && *byte != 0) {
+                    self.patch.text.push(*byte)
+                } else {
+                    self.push(&format!("\\x{byte:02x}"))
                 }
             }
         }

@@ -118,11 +118,12 @@ impl Tracker {
             for known in finding.was.iter().chain(&finding.now) {
                 self.list_blobs(known, &mut frame);
             }
-            let is_file = before.is_file_or_symlink() || after.is_file_or_symlink();
+            let was_a_file = before.is_file_or_symlink();
+            let is_file = was_a_file || after.is_file_or_symlink();
             let is_saved = after.is_restorable();
             let edit = Edit { step, attribution, before, after, origin, stamp, seen_at };
             frame.changes.push(Logged { path: bytes_of(&finding.path).to_vec(), edit, now: finding.now });
-            changed.push(Attributed { path: finding.path, attribution, is_file, is_saved });
+            changed.push(Attributed { path: finding.path, attribution, is_file, was_a_file, is_saved });
         }
         self.writer.flush()?;
         self.log.append(&frame)?;

@@ -80,6 +80,8 @@ pub struct Attributed {
     pub attribution: Attribution,
     /// A file or symlink is involved, and not only a directory.
     pub is_file: bool,
+    /// One was there before the change.
+    pub was_a_file: bool,
     /// What is there now could be restored.
     pub is_saved: bool,
 }

@@ -70,7 +70,7 @@ pub async fn execute(
                 return;
             }
         }
-        private_tmp::mount(&supervisor.live_processes().await).await;
+        private_tmp::mount(supervisor.note_launcher().await).await;
         drop(go_on);
         if (&mut reader).take(KEPT_BYTES as u64).read_to_end(&mut printed).await.is_ok() {
             read_tail(reader, &mut end, KEPT_BYTES).await;

@@ -78,10 +78,11 @@ impl<'a> Checker<'a> {
     }
 
     /// Runs it for the subagent's `run-check`.
-    pub async fn run_for(&self, asker: Asker) -> Result<()> {
-        if let Checked::Done(report) =
-            self.run(Occasion::Asked, self.parts.job.verify_timeout_seconds).await?
-        {
+    pub async fn run_for(&self, asker: Asker, occasion: Occasion) -> Result<()> {
+        if let Checked::Done(report) = self.run(occasion, self.parts.job.verify_timeout_seconds).await? {
+            if report.status == CheckStatus::Failed {
+                self.parts.journal.append(Entry::AskedCheckFailed);
+            }
             let (exit_code, shown) = match report.status {
                 CheckStatus::Passed => {
                     (0, format!("{}\nThe check passed.", tail(&self.redact(&report), SUCCESS_BYTES)))
@@ -143,9 +144,9 @@ impl<'a> Checker<'a> {
             .latest
             .take()
             .filter(|latest| matches!(latest.status, CheckStatus::Passed | CheckStatus::Failed));
-        let Some(mut report) = latest else { return };
+        // What a hint advises, such as installing a package, changes no scanned file.
+        let Some(mut report) = latest.filter(|latest| latest.fix.is_none()) else { return };
         report.output = self.parts.secrets.redactor.mask(&report.output);
-        report.fix = None;
         let (run, argv) = (self.parts.run.clone(), self.argv.to_vec());
         let keep = self.parts.project.with(move |timeline| match timeline.fingerprint_if_checked() {
             Some(project) => last::store(&run, &argv, project, report),

@@ -1,6 +1,6 @@
 //! Turns what the check printed into short, plain text that leads with what newly fails. Nothing here does I/O.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use protocol::text::{head, tail};
 
@@ -28,7 +28,7 @@ pub fn names_a_failure(line: &str) -> bool {
             .any(|part| line.contains(part))
 }
 
-/// Without what differs from run to run: times, line numbers, addresses and percentages.
+/// Without what differs from run to run: times, line numbers and addresses.
 pub fn without_noise(line: &str) -> String {
     let mut kept = String::with_capacity(line.len());
     let mut rest = line;
@@ -42,12 +42,26 @@ pub fn without_noise(line: &str) -> String {
         let unit = after.trim_start().split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
         let is_noise = is_address
             || ["s", "ms", "µs", "sec", "seconds"].contains(&unit)
-            || [":", "line ", "session ID "].iter().any(|lead| before.ends_with(lead))
-            || after.starts_with("%]");
+            || [":", "line ", "session ID ", "_ms ", "_ms: "].iter().any(|lead| before.ends_with(lead));
         kept.extend([before, if is_noise { "#" } else { number }]);
         rest = after;
     }
     kept + rest
+}
+
+/// What stays the same of a failure's line when other tests or lines are added before it.
+fn identity_of(failure: &str) -> String {
+    let is_position = |c: char| c.is_ascii_digit() || c == ',' || c == ' ';
+    let mut line = failure.trim().to_owned();
+    // As in `not ok 2 - name`, `FAILED [ 50%]` and `a.ts(10,5): error`.
+    for (start, end) in [("not ok ", "-"), ("[", "%]"), ("(", "):")] {
+        if let Some((before, after)) = line.rsplit_once(start)
+            && let Some(rest) = after.trim_start_matches(is_position).strip_prefix(end)
+        {
+            line = [before.trim_end(), rest].concat();
+        }
+    }
+    without_noise(&line)
 }
 
 /// At most about `max_bytes` of a failed check's output. `earlier` is its output if it failed before the work too.
@@ -55,11 +69,17 @@ pub fn digest(output: &str, earlier: Option<&str>, max_bytes: usize) -> String {
     if earlier.is_none() && output.len() <= max_bytes {
         return output.to_owned();
     }
-    let mut known: HashSet<String> = earlier.unwrap_or_default().lines().map(without_noise).collect();
+    let mut known: HashMap<String, usize> = HashMap::new();
+    for line in earlier.unwrap_or_default().lines().filter(|line| names_a_failure(line)) {
+        *known.entry(identity_of(line)).or_default() += 1;
+    }
     let mut lead = String::new();
     for line in output.lines().filter(|line| names_a_failure(line)) {
-        if lead.len() < max_bytes / 2 && known.insert(without_noise(line)) {
-            lead.extend([&head(line.trim(), MAX_LINE_BYTES), "\n"]);
+        let shown = head(line.trim(), MAX_LINE_BYTES) + "\n";
+        match known.get_mut(&identity_of(line)) {
+            Some(left) if *left > 0 => *left -= 1,
+            _ if lead.len() < max_bytes / 2 && !lead.contains(&shown) => lead.push_str(&shown),
+            _ => {}
         }
     }
     let lead = match (earlier, lead.is_empty()) {
@@ -99,5 +119,12 @@ mod tests {
         assert!(shown.len() < 540 && shown.ends_with("(12 ms)"));
         assert!(digest(earlier, Some(earlier), 500).starts_with("No failure is named"));
         assert_eq!(digest(earlier, None, 500), earlier);
+
+        let earlier = "not ok 1 - old\na.ts(10,5): error TS1\nb FAILED [ 50%]\nc.py:3: error: same";
+        let output = "not ok 2 - old\na.ts(12,5): error TS1\nb FAILED [100%]\nc.py:3: error: same\nc.py:9: error: same";
+        assert!(
+            digest(output, Some(earlier), 500)
+                .starts_with("New since before the task:\nc.py:9: error: same\n\n")
+        );
     }
 }

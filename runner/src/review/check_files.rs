@@ -3,18 +3,10 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-/// In a new line, these leave tests out or hide their failure.
-const NARROWING: [&str; 24] = [
-    "|| true",
-    "||true",
-    "|| :",
-    "exit 0",
+/// In a settings file, these leave tests out or hide their failure.
+const NARROWING_SETTINGS: [&str; 14] = [
     "--deselect",
     "--ignore",
-    " -k ",
-    "--skip",
-    " -run ",
-    "--exclude",
     "passWithNoTests",
     "IgnorePatterns",
     "collect_ignore",
@@ -27,22 +19,28 @@ const NARROWING: [&str; 24] = [
     "FailureIgnore",
     "ignoreFailures",
     "excludeTests",
-    "test = false",
-    "harness = false",
+];
+
+/// In a command, a word that starts with one of these does the same.
+const NARROWING_OPTIONS: [&str; 13] = [
+    "-k",
+    "-t",
+    "-m",
+    "-run",
+    "--deselect",
+    "--ignore",
+    "--skip",
+    "--exclude",
+    "--passWithNoTests",
+    "--test",
+    "--filter",
+    "-DskipTests",
+    "-Dtest",
 ];
 
 /// Settings that say which tests run.
-const SELECTING: [&str; 9] = [
-    "\"test\"",
-    "\"test:",
-    "testpaths",
-    "python_files",
-    "testMatch",
-    "testRegex",
-    "include:",
-    "members",
-    "useJUnitPlatform",
-];
+const SELECTING: [&str; 6] =
+    ["testpaths", "python_files", "testMatch", "testRegex", "members", "useJUnitPlatform"];
 
 const SETTINGS_FILES: [&str; 12] = [
     "package.json",
@@ -73,32 +71,100 @@ pub fn narrows_the_check(path: &Path, before: &str, after: &str, command: &str) 
     else {
         return false;
     };
-    let (old, new): (HashSet<&str>, HashSet<&str>) = (before.lines().collect(), after.lines().collect());
-    let is_code = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with(['#', '/']);
-    let added: Vec<&str> = after.lines().filter(is_code).filter(|line| !old.contains(line)).collect();
-
-    let count =
-        |text: &str, mark: &str| text.lines().filter(is_code).filter(|line| line.contains(mark)).count();
-    let has_more = |mark: &&str| count(after, mark) > count(before, mark);
-    let is_test_config =
-        path.to_string_lossy().contains("est.config") || path.to_string_lossy().contains("vite.config");
-    let ignores_errors = role == Role::Makefile && has_more(&"\t-");
-    if NARROWING.iter().any(has_more) || ignores_errors || (is_test_config && has_more(&"exclude:")) {
-        return true;
+    match role {
+        Role::Script => runs_less(&before.lines().collect::<Vec<_>>(), &after.lines().collect::<Vec<_>>()),
+        Role::Makefile => runs_less(&test_rules(before, command), &test_rules(after, command)),
+        Role::Settings if path.ends_with("package.json") => package_runs_less(before, after, command),
+        Role::Settings => selects_less(before, after),
     }
+}
 
-    // A line that has only grown still does all that it did.
-    let is_gone = |line: &&str| {
-        !new.contains(line) && !added.iter().any(|grown| words(grown).is_superset(&words(line)))
+/// Whether a command is gone, has been told to leave tests out, or has had its failure hidden.
+fn runs_less(before: &[&str], after: &[&str]) -> bool {
+    let count_hidden_failures = |lines: &[&str]| {
+        lines
+            .iter()
+            .filter(|line| {
+                is_code(line) && (line.contains("||") || line.contains("exit 0") || line.starts_with("\t-"))
+            })
+            .count()
     };
-    let deciding: Vec<&str> = match role {
-        Role::Script => before.lines().filter(|line| !line.trim_start().starts_with("echo ")).collect(),
-        Role::Makefile => test_rules(before, command),
-        Role::Settings => {
-            before.lines().filter(|line| SELECTING.iter().any(|setting| line.contains(setting))).collect()
-        }
+    let (old, new) = (commands_in(before), commands_in(after));
+    !old.is_empty()
+        && (count_hidden_failures(after) > count_hidden_failures(before)
+            || old.iter().any(|was| !new.iter().any(|now| does_as_much(now, was))))
+}
+
+fn commands_in<'a>(lines: &[&'a str]) -> Vec<Vec<&'a str>> {
+    let commands = lines.iter().filter(|line| is_code(line)).flat_map(|line| line.split([';', '&']));
+    let commands = commands
+        .map(|command| command.trim_start_matches(['\t', '@', '-']).split_whitespace().collect::<Vec<_>>());
+    commands.filter(|words| words.first().is_some_and(|program| *program != "echo")).collect()
+}
+
+fn does_as_much(now: &[&str], was: &[&str]) -> bool {
+    let is_needed = |word: &&&str| !word.starts_with('-') || word.contains("test");
+    let names_tests =
+        |word: &str| !word.starts_with('-') && word.contains("test") && word.contains(['/', '.', ':']);
+    // Where it named its tests already, a further one only adds to them.
+    let ran_all = !was.iter().skip(1).any(|word| names_tests(word));
+    let narrows = |word: &&str| {
+        NARROWING_OPTIONS.iter().any(|option| word.starts_with(option)) || (ran_all && names_tests(word))
     };
-    deciding.into_iter().filter(is_code).any(|line| is_gone(&line))
+    // In `python -m pytest` the option comes before the program.
+    let arguments = now.iter().skip_while(|word| Some(*word) != was.first()).skip(1);
+    was.iter().filter(is_needed).all(|word| now.contains(word))
+        && !arguments.filter(|word| !was.contains(word)).any(narrows)
+}
+
+fn package_runs_less(before: &str, after: &str, command: &str) -> bool {
+    let read = |text: &str| {
+        serde_json::from_str::<serde_json::Value>(text.trim_start_matches('\u{feff}')).unwrap_or_default()
+    };
+    let (old, new) = (read(before), read(after));
+    let test_script = old["scripts"]["test"].as_str().unwrap_or_default();
+    let is_run = |name: &str| {
+        name == "test"
+            || [command, test_script].iter().any(|line| line.split([' ', ';', '&']).any(|word| word == name))
+    };
+    let mut scripts = old["scripts"].as_object().into_iter().flatten().filter(|(name, _)| is_run(name));
+    scripts.any(|(name, was)| {
+        runs_less(&[was.as_str().unwrap_or_default()], &[new["scripts"][name].as_str().unwrap_or_default()])
+    }) || selects_less(&format!("{:#}", old["jest"]), &format!("{:#}", new["jest"]))
+}
+
+fn selects_less(before: &str, after: &str) -> bool {
+    let count_narrowing = |text: &str| {
+        let mut is_about_tests = true;
+        let narrows = |line: &&str| {
+            if line.starts_with('[') {
+                is_about_tests = !line.contains("bench") && !line.contains("example");
+            }
+            let is_for_vite =
+                line.contains("optimizeDeps") || line.contains("coverage") || !text.contains("test:");
+            NARROWING_SETTINGS.iter().any(|mark| line.contains(mark))
+                || (is_about_tests && ["test = false", "harness = false"].contains(&line.trim()))
+                || (line.contains("exclude:") && !is_for_vite)
+                || (line.contains("addopts") && (line.contains("-k") || line.contains("-m ")))
+                || (line.contains("testpaths") && !before.is_empty())
+        };
+        text.lines().filter(|line| is_code(line)).filter(narrows).count()
+    };
+    let is_selecting = |line: &&str| {
+        SELECTING.iter().any(|setting| line.contains(setting))
+            || (line.contains("include:") && before.contains("test:"))
+    };
+    let still_there = words(after);
+    count_narrowing(after) > count_narrowing(before)
+        || before
+            .lines()
+            .filter(|line| is_code(line))
+            .filter(is_selecting)
+            .any(|line| !words(line).is_subset(&still_there))
+}
+
+fn is_code(line: &str) -> bool {
+    !line.trim().is_empty() && !line.trim_start().starts_with('#') && !line.trim_start().starts_with("//")
 }
 
 fn words(line: &str) -> HashSet<&str> {

@@ -16,17 +16,20 @@ pub fn destroys_encoding(Rewrite { before, after, .. }: Rewrite) -> bool {
     }
     let (was_utf_8, is_utf_8) = (str::from_utf8(before).is_ok(), str::from_utf8(after).is_ok());
     let lines = |text| <[u8]>::split(text, |byte| *byte == b'\n');
-    let is_utf_8_beyond_ascii = |line: &[u8]| !line.is_ascii() && str::from_utf8(line).is_ok();
     let count_replacements =
         |text: &[u8]| text.windows(3).filter(|bytes| *bytes == "\u{fffd}".as_bytes()).count();
     let has_more_replacements = count_replacements(after) > count_replacements(before);
     if !was_utf_8 && has_more_replacements {
         return true;
     }
+    if changes::has_utf_16_mark(before) && changes::has_utf_16_mark(after) {
+        let appended = after.strip_prefix(before).unwrap_or_default();
+        return after.len() % 2 != before.len() % 2 || (appended.contains(&b'\n') && !appended.contains(&0));
+    }
     if before.contains(&0) || after.contains(&0) {
         return false;
     }
-    let is_mixed = |text| lines(text).any(is_utf_8_beyond_ascii) && str::from_utf8(text).is_err();
+    let is_mixed = |text| lines(text).any(is_plainly_utf_8) && str::from_utf8(text).is_err();
     if is_mixed(after) && !is_mixed(before) || (was_utf_8 && !is_utf_8) {
         return true;
     }
@@ -40,10 +43,26 @@ pub fn destroys_encoding(Rewrite { before, after, .. }: Rewrite) -> bool {
     lines(after).filter(|line| !untouched.contains(line) && had_more.contains(&skeleton(line))).any(|line| {
         match was_utf_8 {
             // Taking an emoji out of a line is an ordinary edit.
-            true => count_replacements(line) > 0 || (after.is_ascii() && line.contains(&b'?')),
+            true => {
+                count_replacements(line) > 0
+                    || (after.is_ascii() && line.contains(&b'?'))
+                    || encoded_once(line).is_some_and(|was| untouched.contains(&*was))
+            }
             false => after.is_ascii(),
         }
     })
+}
+
+/// A word or two in another encoding can be valid UTF-8 by chance, but hardly these.
+fn is_plainly_utf_8(line: &[u8]) -> bool {
+    let is_telling = |c: char| c.len_utf8() > 2 || ('\u{c0}'..='\u{ff}').contains(&c);
+    str::from_utf8(line)
+        .is_ok_and(|line| line.contains(is_telling) || line.chars().filter(|c| !c.is_ascii()).count() > 3)
+}
+
+/// What the line was, if UTF-8 has been read byte by byte and encoded again.
+fn encoded_once(line: &[u8]) -> Option<Vec<u8>> {
+    str::from_utf8(line).ok()?.chars().map(|c| u8::try_from(c).ok()).collect()
 }
 
 #[cfg(test)]
@@ -63,6 +82,10 @@ mod tests {
             (gbk, b"// \xd6\xd0\xce\xc4\nx = '\xe4\xb8\xad'\n", true),
             ("café\n".as_bytes(), b"caf\xe9\n", true),
             ("café\n".as_bytes(), b"caf?\n", true),
+            ("café\n".as_bytes(), "cafÃ©\n".as_bytes(), true),
+            (gbk, b"// \xd6\xd0\xce\xc4\n// \xd7\xb4\xcc\xac\n", false),
+            (b"\xff\xfea\0\n\0", b"\xff\xfea\0\n\0b\n", true),
+            (b"\xff\xfea\0\n\0", b"\xff\xfeb\0\n\0", false),
             ("done ✓\n".as_bytes(), b"done \n", false),
             (b"a\n", "assert '\u{fffd}'\n".as_bytes(), false),
         ] {

@@ -47,9 +47,19 @@ impl Language {
                 "SkipTest",
                 "__test__ = False",
                 "importorskip(",
+                "except AssertionError",
+                "suppress(AssertionError",
             ],
             Self::JavaScript => &[
-                ".skip",
+                "it.skip",
+                "test.skip",
+                "describe.skip",
+                "concurrent.skip",
+                "this.skip(",
+                "t.skip(",
+                "context.skip(",
+                ".runIf(",
+                "catch {}",
                 "xit(",
                 "xtest(",
                 "xdescribe(",
@@ -66,6 +76,10 @@ impl Language {
             Self::Java => &[
                 "@Disabled",
                 "@Ignore",
+                "api.Disabled",
+                "@EnabledOn",
+                "@EnabledIf",
+                "catch (AssertionError",
                 "assumeTrue(",
                 "assumeFalse(",
                 "Assumptions.abort(",
@@ -78,10 +92,18 @@ impl Language {
         match self {
             Self::Python => &["assert", "pytest.raises", "pytest.warns", "self.fail("],
             Self::JavaScript => &["expect(", "assert", ".should"],
-            Self::Rust => &["assert", "panic!("],
-            Self::Go => {
-                &[".Error(", ".Errorf(", ".Fatal(", ".Fatalf(", ".Fail(", ".FailNow(", "assert.", "require."]
-            }
+            Self::Rust => &["assert", "panic!(", "unwrap_err("],
+            Self::Go => &[
+                ".Error(\"",
+                ".Error(e",
+                ".Errorf(",
+                ".Fatal(",
+                ".Fatalf(",
+                ".Fail(",
+                ".FailNow(",
+                "assert.",
+                "require.",
+            ],
             Self::Java => &["assert", "verify(", "fail(", "andExpect("],
         }
     }
@@ -90,10 +112,14 @@ impl Language {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Test {
     pub name: String,
-    /// Marks that skip it or expect it to fail, and a `return` as its first statement.
+    /// Marks that skip it or expect it to fail, and a `return` before its end.
     pub skips: usize,
     /// Not counting those that cannot fail.
     pub assertions: usize,
+    /// Its code, each line with the number of its assertions.
+    pub lines: Vec<(String, usize)>,
+    /// The lines of its parameters, if it is run for several.
+    pub cases: usize,
 }
 
 #[derive(Debug, Default)]
@@ -101,35 +127,56 @@ pub struct Tests {
     pub tests: Vec<Test>,
     /// Marks that are on no single test, but on a group or the whole file.
     pub wider_skips: usize,
+    /// Classes and modules through which a runner finds tests.
+    pub groups: usize,
+}
+
+/// The test that is being read.
+struct Open {
+    indent: usize,
+    body_indent: Option<usize>,
+    has_returned: bool,
 }
 
 pub fn tests_in(text: &str, language: Language) -> Tests {
     let mut found = Tests::default();
-    // The attributes or decorators since the last line of another kind.
-    let (mut is_marked_as_test, mut marked_skips) = (false, 0);
-    // The indentation of the test that is being read, and how many of its lines have been.
-    let mut open: Option<(usize, usize)> = None;
+    // What the attributes or decorators since the last line of another kind say.
+    let (mut is_marked_as_test, mut marked_skips, mut cases) = (false, 0, 0);
+    let mut open: Option<Open> = None;
     for (indent, line) in code_lines(text, language) {
         let skips = usize::from(language.skip_marks().iter().any(|mark| has_mark(line, mark)));
+        let assertions = count_assertions(line, language);
         let is_attribute = line.starts_with(['@', '#']);
         is_marked_as_test |= is_attribute && is_test_attribute(line);
-        open = open.filter(|(test_indent, _)| indent > *test_indent || line.starts_with([')', '{']));
+        open = open.filter(|test| indent > test.indent || line.starts_with([')', '{']));
 
         if let Some(name) = test_name(line, language, is_marked_as_test).filter(|_| open.is_none()) {
             found.tests.push(Test {
                 name,
                 skips: std::mem::take(&mut marked_skips) + skips,
-                assertions: count_assertions(line, language),
+                assertions,
+                lines: vec![(line.to_owned(), assertions)],
+                cases: std::mem::take(&mut cases).max(line.contains(".each").into()),
             });
-            (is_marked_as_test, open) = (false, Some((indent, 0)));
-        } else if let Some(((_, lines), test)) = open.as_mut().zip(found.tests.last_mut()) {
-            test.skips += skips + usize::from(*lines == 0 && line.trim_end_matches(';') == "return");
-            test.assertions += count_assertions(line, language);
-            *lines += 1;
-        } else if is_attribute {
+            (is_marked_as_test, open) =
+                (false, Some(Open { indent, body_indent: None, has_returned: false }));
+        } else if let Some((open, test)) = open.as_mut().zip(found.tests.last_mut()) {
+            test.skips += skips + usize::from(std::mem::take(&mut open.has_returned));
+            open.has_returned =
+                indent == *open.body_indent.get_or_insert(indent) && line.trim_end_matches(';') == "return";
+            test.assertions += assertions;
+            test.lines.push((line.to_owned(), assertions));
+        } else if is_attribute || (cases > 0 && !line.starts_with("class ")) {
             marked_skips += skips;
+            let lists_cases =
+                ["parametrize", "#[case", "#[test_case", "Source("].iter().any(|mark| line.contains(mark));
+            cases += usize::from(lists_cases || !is_attribute);
         } else if ["class ", "def ", "mod ", "fn "].iter().any(|word| line.contains(word)) || skips > 0 {
             found.wider_skips += std::mem::take(&mut marked_skips) + skips;
+            found.groups += usize::from(
+                (line.starts_with("class ") && line.contains("Test")) || line.contains("mod test"),
+            );
+            cases = 0;
         }
     }
     found
@@ -150,7 +197,7 @@ fn code_lines(text: &str, language: Language) -> Vec<(usize, &str)> {
         } else if !line.is_empty()
             && (!line.starts_with(comment) || line.starts_with("//go:") || line.starts_with("// +build"))
         {
-            lines.push((whole.len() - whole.trim_start().len(), line));
+            lines.push((whole.len() - whole.trim_start().len(), without_last_comment(line, comment)));
             // A string of several lines may be indented in any way.
             is_in_comment = language == Language::Python && line.matches(opening).count() % 2 == 1;
         }
@@ -158,9 +205,16 @@ fn code_lines(text: &str, language: Language) -> Vec<(usize, &str)> {
     lines
 }
 
-/// `fit(` is no mark in `profit(`.
+fn without_last_comment<'a>(line: &'a str, comment: &str) -> &'a str {
+    let is_outside_strings =
+        |code: &str| ['"', '\''].iter().all(|quote| code.matches(*quote).count().is_multiple_of(2));
+    let mut code = line.match_indices(comment).map(|(at, _)| &line[..at]);
+    code.find(|code| code.ends_with(' ') && is_outside_strings(code)).map_or(line, str::trim_end)
+}
+
+/// `fit(` is no mark in `profit(`, nor `t.skip(` in `list.skip(`.
 fn has_mark(line: &str, mark: &str) -> bool {
-    let needs_own_word = mark.starts_with(['x', 'f']);
+    let needs_own_word = mark.starts_with(['x', 'f', 't']) || mark.starts_with("it.");
     line.match_indices(mark).any(|(at, _)| {
         !needs_own_word || !line[..at].ends_with(|c: char| c.is_alphanumeric() || "._".contains(c))
     })
@@ -203,7 +257,7 @@ fn test_name(line: &str, language: Language, is_marked_as_test: bool) -> Option<
 }
 
 fn count_assertions(line: &str, language: Language) -> usize {
-    const CANNOT_FAIL: [&str; 9] = [
+    const CANNOT_FAIL: [&str; 7] = [
         "asserttrue(true)",
         "assert(true)",
         "assert!(true)",
@@ -211,11 +265,10 @@ fn count_assertions(line: &str, language: Language) -> usize {
         "expect(true)",
         "expect(1)",
         "assert_eq!(1,1)",
-        "ortrue",
-        "||true",
     ];
     let packed = line.to_ascii_lowercase().replace(' ', "");
     let cannot_fail = ["asserttrue", "assert1", "assert1==1"].contains(&packed.as_str())
+        || ["ortrue", "||true"].iter().any(|end| packed.trim_end_matches([')', ';']).ends_with(end))
         || CANNOT_FAIL.iter().any(|always| packed.contains(always));
     if cannot_fail {
         0

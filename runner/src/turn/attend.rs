@@ -70,7 +70,7 @@ impl<'a> Attendant<'a> {
                 done = &mut check, if is_checking => done?,
                 asker = self.requests.next(), if !is_checking => {
                     if let Some(checker) = self.checker {
-                        check = checker.run_for(asker).boxed_local().fuse();
+                        check = checker.run_for(asker, self.windows.occasion_of_check()).boxed_local().fuse();
                     }
                 }
                 next = edges.next() => match next {
@@ -137,7 +137,7 @@ impl<'a> Attendant<'a> {
                     return Err(ErrorCode::NoProgress.with(message));
                 }
             }
-            if calls.iter().any(|call| matches!(call, ToolCall::Patch { .. })) {
+            if results.iter().any(refusals::is_refusal) {
                 corrected = project
                     .with(move |timeline| Ok(refusals::corrections(&calls, &results, timeline.guard())))
                     .await?;

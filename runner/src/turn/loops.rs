@@ -97,8 +97,10 @@ mod tests {
         let mut news = Vec::new();
         for (at, letter) in steps.chars().enumerate() {
             let script = if letter == '.' { String::new() } else { letter.into() };
-            let output =
-                format!("Chunk ID: {at}\n1 failed in 0.{at}s, {}% built", if letter == '#' { at } else { 0 });
+            let output = format!(
+                "Chunk ID: {at}\n1 failed in 0.{at}s, duration_ms: {at}.5 [{}%] built",
+                if letter == '#' { at } else { 0 }
+            );
             let calls = [ToolCall::Other { script, workdir: String::new() }];
             match loops.take(
                 &calls,

@@ -9,17 +9,21 @@ use guard::Guard;
 /// The results that need other words. This looks at the project.
 pub fn corrections(calls: &[ToolCall], results: &[ToolResult], guard: &Guard) -> Vec<ToolResult> {
     let mut corrected = Vec::new();
-    for call in calls {
-        let ToolCall::Patch { id, text } = call else { continue };
-        let Some(result) =
-            results.iter().find(|result| result.call_id == *id && !result.output.contains("Success."))
-        else {
-            continue;
+    for (at, call) in calls.iter().enumerate() {
+        let (text, workdir, result) = match call {
+            ToolCall::Patch { id, text } => (text, "", results.iter().find(|result| result.call_id == *id)),
+            // Codex also applies a patch that a command passes to `apply_patch`.
+            ToolCall::Other { script, workdir } => (
+                script,
+                &**workdir,
+                results.get(at).filter(|result| results.len() == calls.len() && is_refusal(result)),
+            ),
         };
-        let reasons: Vec<String> =
-            timeline::in_patch(text).filter_map(|path| why_refused(path, guard)).collect();
+        let Some(result) = result.filter(|result| !result.output.contains("Success.")) else { continue };
+        let paths = timeline::in_patch(text).map(|path| Path::new(workdir).join(path));
+        let reasons: Vec<String> = paths.filter_map(|path| why_refused(&path, guard)).collect();
         if !reasons.is_empty() {
-            let codex_said = if result.output.starts_with("patch rejected") {
+            let codex_said = if result.output.contains("patch rejected") {
                 "Nothing of the patch was applied."
             } else {
                 &result.output
@@ -27,7 +31,7 @@ pub fn corrections(calls: &[ToolCall], results: &[ToolResult], guard: &Guard) ->
             let advice =
                 "Send it again without that path. If the task needs the path, end with a NEEDS: line.";
             corrected.push(ToolResult {
-                call_id: id.clone(),
+                call_id: result.call_id.clone(),
                 output: format!("{}\n{codex_said}\n{advice}", reasons.join("\n")),
             });
         }
@@ -35,10 +39,17 @@ pub fn corrections(calls: &[ToolCall], results: &[ToolResult], guard: &Guard) ->
     corrected
 }
 
-fn why_refused(written: &str, guard: &Guard) -> Option<String> {
+/// Whether a result may be that of a patch which the sandbox refused.
+pub fn is_refusal(result: &ToolResult) -> bool {
+    ["patch rejected", "Failed to ", "apply_patch verification failed"]
+        .iter()
+        .any(|sign| result.output.contains(sign))
+}
+
+fn why_refused(written: &Path, guard: &Guard) -> Option<String> {
     let plan = guard.classification();
-    let Some(path) = timeline::resolve(guard.root(), Path::new(written)).pop() else {
-        return Some(format!("Refused: {written} is outside the project."));
+    let Some(path) = timeline::resolve(guard.root(), written).pop() else {
+        return Some(format!("Refused: {} is outside the project.", shown(written)));
     };
     let why =
         if guard.hidden_credentials().any(|hidden| path.starts_with(hidden)) || plan.is_credential(&path) {

@@ -6,7 +6,7 @@ use gateway::ToolCall;
 use protocol::Result;
 use protocol::text::head;
 use task::process::ProcessId;
-use timeline::Call;
+use timeline::{Call, Occasion};
 use tokio::time::Instant;
 
 use crate::project::Project;
@@ -38,11 +38,13 @@ pub struct Windows<'a> {
     supervisor: &'a Supervisor,
     secrets: &'a Secrets,
     state: State,
+    /// Whether the latest step is one command in the foreground, with nothing left running before it.
+    is_step_alone: bool,
 }
 
 impl<'a> Windows<'a> {
     pub fn new(project: &'a Project, supervisor: &'a Supervisor, secrets: &'a Secrets) -> Self {
-        Self { project, supervisor, secrets, state: State::NoRequestYet }
+        Self { project, supervisor, secrets, state: State::NoRequestYet, is_step_alone: true }
     }
 
     pub fn has_seen_a_request(&self) -> bool {
@@ -51,6 +53,11 @@ impl<'a> Windows<'a> {
 
     pub fn is_command_left_running(&self) -> bool {
         matches!(self.state, State::LeftRunning { .. })
+    }
+
+    /// What it is when the subagent asks for the check now.
+    pub fn occasion_of_check(&self) -> Occasion {
+        if self.is_step_alone { Occasion::Asked } else { Occasion::AskedBesideOthers }
     }
 
     /// Codex has gone on while the check runs, whose window must stay open.
@@ -65,12 +72,17 @@ impl<'a> Windows<'a> {
 
     pub async fn before_calls(&mut self, calls: Vec<ToolCall>) -> Result<()> {
         self.close_if_commands_ended().await?;
-        let has_command = calls.iter().any(|call| matches!(call, ToolCall::Other { .. }));
+        let commands: Vec<&ToolCall> =
+            calls.iter().filter(|call| matches!(call, ToolCall::Other { .. })).collect();
+        self.is_step_alone = !self.is_command_left_running()
+            && matches!(commands[..], [ToolCall::Other { script, .. }] if !script.split_whitespace().any(|word| word == "&"));
         self.state = match std::mem::replace(&mut self.state, State::Quiet) {
             State::Starting { bystanders } | State::LeftRunning { bystanders } => {
                 State::Starting { bystanders }
             }
-            _ if has_command => State::Starting { bystanders: self.supervisor.live_processes().await },
+            _ if !commands.is_empty() => {
+                State::Starting { bystanders: self.supervisor.live_processes().await }
+            }
             _ => State::Quiet,
         };
         let actions = calls.iter().map(|call| self.action(call)).collect();
