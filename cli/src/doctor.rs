@@ -2,7 +2,6 @@
 
 use console::style;
 use daemon::settings::Settings;
-use gateway::Provider;
 use launchd::{Manager, State};
 use protocol::calls::{Caller, Finding, Inspect, Ping};
 use protocol::{ErrorCode, Result};
@@ -102,5 +101,7 @@ fn service_state(app: &App) -> Result<String> {
 
 async fn account(app: &App, caller: &Caller) -> Result<String> {
     let (key, _) = daemon::credentials::find(caller, &app.dir)?;
-    Provider::new(&Settings::load(&app.dir)?.base_url()?, key)?.balance().await
+    let settings = Settings::load(&app.dir)?;
+    let patch_tool = settings.model_settings(&settings.model).patch_tool;
+    gateway::check_online(&settings.base_url()?, key, &settings.model, patch_tool).await
 }

@@ -35,6 +35,8 @@ pub enum Network {
 pub struct Model {
     pub name: String,
     pub effort: Effort,
+    /// In tokens.
+    pub context_window: u32,
     pub gateway_url: String,
     pub stall_seconds: u64,
 }
@@ -62,7 +64,7 @@ impl Home {
 
     pub fn configure(&self, profile: &Profile, occupant: Occupant) -> io::Result<()> {
         create_private_dir(&self.dir)?;
-        fs::write(self.dir.join("models.json"), catalog(&self.model.name).to_string())?;
+        fs::write(self.dir.join("models.json"), catalog(&self.model).to_string())?;
         let mut config: Value = toml::from_str(FIXED_CONFIG).map_err(io::Error::other)?;
         config["model"] = json!(self.model.name);
         config["model_reasoning_effort"] = json!(self.model.effort);
@@ -140,11 +142,15 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Without a catalog entry Codex offers no patch tool and sends its own long prompt.
-fn catalog(model: &str) -> Value {
+fn catalog(model: &Model) -> Value {
+    let window = model.context_window;
+    let output_limit = (window / 10).min(10_000);
+    // The request for a summary must itself fit, with the last commands' output and the summary.
+    let compact_at = window - (window / 10).max(output_limit * 5 / 2);
     let efforts = ["low", "high", "max"].map(|effort| json!({ "effort": effort, "description": effort }));
     json!({ "models": [{
-        "slug": model,
-        "display_name": model,
+        "slug": model.name,
+        "display_name": model.name,
         "base_instructions": BASE_PROMPT,
         "supported_reasoning_levels": efforts,
         "default_reasoning_level": "high",
@@ -153,8 +159,9 @@ fn catalog(model: &str) -> Value {
         "apply_patch_tool_type": "freeform",
         "supports_parallel_tool_calls": true,
         "experimental_supported_tools": [],
-        "truncation_policy": { "mode": "tokens", "limit": 10_000 },
-        "context_window": 1_048_576,
+        "truncation_policy": { "mode": "tokens", "limit": output_limit },
+        "context_window": window,
+        "auto_compact_token_limit": compact_at,
         "input_modalities": ["text"],
         "visibility": "list",
         "supported_in_api": true,

@@ -142,6 +142,7 @@ fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Ho
     let model = Model {
         name: "none".into(),
         effort: Effort::Low,
+        context_window: 4096,
         gateway_url: "http://127.0.0.1:9".into(),
         stall_seconds: 1,
     };

@@ -198,7 +198,9 @@ async fn prepare(
         };
         let ledger = Ledger::of(&daemon.dir);
         protocol::blocking(move || ledger.check(budget.daily_cost_usd)).await?;
-        model_access = Some(ModelAccess { base_url: settings.base_url()?, key, budget });
+        notes.extend(settings.price_warning(&spec.model));
+        let model = settings.model_settings(&spec.model);
+        model_access = Some(ModelAccess { base_url: settings.base_url()?, key, budget, model });
     }
 
     let probing = daemon.probing.lock().await;

@@ -93,8 +93,9 @@ pub async fn inspect(
     let settings_read = settings.as_ref().map_err(Clone::clone).and_then(|settings| {
         settings.price_of(&settings.model)?;
         let Settings { model, max_cost_usd, daily_cost_usd, .. } = settings;
+        let warning = settings.price_warning(model).map(|warning| format!(". {warning}")).unwrap_or_default();
         Ok(format!(
-            "{model} at {}; at most ${max_cost_usd} a task and ${daily_cost_usd} a day",
+            "{model} at {}; at most ${max_cost_usd} a task and ${daily_cost_usd} a day{warning}",
             settings.base_url()?
         ))
     });

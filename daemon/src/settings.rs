@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use gateway::{PRICES_DATED, Price, Rates};
+use gateway::{ModelSettings, PRICES_DATED, Price, Rates, is_deepseek, is_loopback};
 use protocol::text::read_text;
 use protocol::{ConfigDir, ErrorCode, Result};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use task::Allowances;
-use url::{Host, Url};
+use url::Url;
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,6 +30,7 @@ pub struct Settings {
     pub baseline_seconds: u16,
     pub retention_days: u16,
     pub content_cache_mib: u32,
+    models: BTreeMap<String, ModelSettings>,
     prices: BTreeMap<String, FlatRates>,
     projects: BTreeMap<ProjectPath, Allowances>,
 }
@@ -47,6 +48,7 @@ impl Default for Settings {
             baseline_seconds: 60,
             retention_days: 30,
             content_cache_mib: 1024,
+            models: BTreeMap::new(),
             prices: BTreeMap::new(),
             projects: BTreeMap::new(),
         }
@@ -105,6 +107,20 @@ impl Settings {
                  deepseek-v4-pro, or add [prices.{model:?}] with cached_input, input and output (USD a million tokens) to config.toml."
             ))
         })
+    }
+
+    /// What the user must know if DeepSeek's prices stand in for another provider's.
+    pub fn price_warning(&self, model: &str) -> Option<String> {
+        let host = self.base_url.as_ref().filter(|url| !is_deepseek(url))?.host_str()?;
+        (!self.prices.contains_key(model)).then(|| {
+            format!(
+                "The cost and the caps use DeepSeek's prices, which may not be those at {host}. Add [prices.{model:?}] to config.toml."
+            )
+        })
+    }
+
+    pub fn model_settings(&self, model: &str) -> ModelSettings {
+        self.models.get(model).copied().unwrap_or_default()
     }
 
     /// The settings of the nearest `[projects]` entry at or above `root`, with absolute paths.
@@ -193,13 +209,7 @@ fn model_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
 fn endpoint<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Url>, D::Error> {
     let url = Url::parse(&String::deserialize(from)?)
         .map_err(|error| D::Error::custom(format!("is no URL: {error}")))?;
-    let loopback = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    };
-    if url.scheme() != "https" && !(url.scheme() == "http" && loopback) {
+    if url.scheme() != "https" && !(url.scheme() == "http" && is_loopback(&url)) {
         Err(D::Error::custom("must use https; plain http is allowed only on loopback"))
     } else if !url.username().is_empty()
         || url.password().is_some()
@@ -227,12 +237,25 @@ mod tests {
             ("[projects.'relative']\n", "line 1 (`[projects.'relative']`): a project's path"),
             ("[projects.'/a']\nwriteable = []", "line 2 (`writeable`): unknown field"),
             ("model\u{a0}= 'x'", "Retype the U+00A0"),
+            ("[models.m]\ncontext_window = 128", "line 2 (`context_window`): must be a number of tokens"),
+            ("[models.m]\npatch_tool = 'json'", "line 2 (`patch_tool`): unknown variant"),
             ("[prices.m]\ninput = 1", "missing field `cached_input`"),
         ] {
             let error = Settings::parse(text).unwrap_err();
             assert!(error.contains(expected), "{error}");
         }
         assert!(!Settings::parse("api_key = 'sk-secret'").unwrap_err().contains("sk-secret"));
+    }
+
+    #[test]
+    fn built_in_prices_at_another_provider_come_with_a_warning() {
+        let warning = |text: &str| Settings::parse(text).unwrap().price_warning("deepseek-flash");
+        assert_eq!(warning(""), None);
+        assert_eq!(warning("base_url = 'https://api.deepseek.com/v1'"), None);
+        let elsewhere = "base_url = 'https://relay.test'\n";
+        assert!(warning(elsewhere).unwrap().contains("relay.test"));
+        let priced = format!("{elsewhere}[prices.deepseek-flash]\ncached_input = 0\ninput = 0\noutput = 0");
+        assert_eq!(warning(&priced), None);
     }
 
     #[test]

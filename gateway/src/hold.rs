@@ -1,5 +1,8 @@
 //! Holds a reply's tool calls back until the reply is complete. Codex runs a call the moment it sees
 //! it, so this is what lets the owner look at the project first. A reply that is cut short runs nothing.
+//!
+//! Its reasoning and messages wait for its end too. Codex would keep them from a reply that is cut, and retry with
+//! reasoning that leads to nothing, which providers refuse.
 
 use std::io;
 
@@ -7,6 +10,7 @@ use bytes::{Bytes, BytesMut};
 use serde_json::Value;
 
 use crate::edge::ToolCall;
+use crate::patch_call::PATCH_TOOL_NAME;
 
 /// Stands in for the events that are held or dropped, so that Codex does not take the stream for idle.
 const STILL_ALIVE: &str = r#"{"type":"response.in_progress"}"#;
@@ -15,6 +19,8 @@ const STILL_ALIVE: &str = r#"{"type":"response.in_progress"}"#;
 pub struct Hold {
     /// What Codex may see now.
     ready: BytesMut,
+    /// The whole items before the first tool call, which Codex may see once the reply is complete.
+    before_calls: BytesMut,
     /// Every whole item from the first tool call on.
     held: Vec<String>,
     is_complete: bool,
@@ -32,7 +38,7 @@ impl Hold {
 
     pub fn whole_item(&mut self, data: &str, item: &Value) {
         if self.held.is_empty() && tool_call(item).is_none() {
-            push_event(&mut self.ready, data);
+            push_event(&mut self.before_calls, data);
         } else {
             self.held.push(data.to_owned());
         }
@@ -40,7 +46,11 @@ impl Hold {
 
     pub fn completed(&mut self, data: &str) {
         self.is_complete = true;
-        if self.held.is_empty() { push_event(&mut self.ready, data) } else { self.held.push(data.to_owned()) }
+        if self.held.is_empty() {
+            push_event(&mut self.before_calls, data)
+        } else {
+            self.held.push(data.to_owned())
+        }
     }
 
     pub fn failed(&mut self, data: &str) {
@@ -52,6 +62,9 @@ impl Hold {
     }
 
     pub fn take_ready(&mut self) -> Bytes {
+        if self.ready.is_empty() && self.is_complete {
+            return self.before_calls.split().freeze();
+        }
         self.ready.split().freeze()
     }
 
@@ -100,7 +113,7 @@ fn tool_call(item: &Value) -> Option<ToolCall> {
     let text = |value: &Value| value.as_str().map(str::to_owned);
     match item["type"].as_str() {
         Some("message" | "reasoning") => None,
-        Some("custom_tool_call") if item["name"] == "apply_patch" => Some(ToolCall::Patch {
+        Some("custom_tool_call") if item["name"] == PATCH_TOOL_NAME => Some(ToolCall::Patch {
             id: text(&item["call_id"]).unwrap_or_default(),
             text: text(&item["input"]).unwrap_or_default(),
         }),
@@ -132,11 +145,12 @@ mod tests {
     }
 
     #[test]
-    fn calls_and_what_follows_them_wait_for_the_end_of_the_reply() {
+    fn whole_items_wait_for_the_end_of_the_reply_and_calls_for_the_owner() {
         let mut hold = reply_with_a_call();
-        assert_eq!(hold.take_ready(), "data: thought\n\n");
-        assert!(hold.take_held().is_none());
+        assert_eq!(hold.take_ready(), sign_of_life());
+        assert!(hold.take_ready().is_empty() && hold.take_held().is_none());
         hold.completed("end");
+        assert_eq!(hold.take_ready(), "data: thought\n\n");
         assert_eq!(hold.take_held().unwrap(), ["call", "remark", "end"]);
     }
 
@@ -151,10 +165,11 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_reply_runs_nothing() {
+    fn a_failed_reply_runs_nothing_and_leaves_no_item() {
         let mut hold = reply_with_a_call();
+        assert_eq!(hold.take_ready(), sign_of_life());
         hold.failed("failure");
-        assert_eq!(hold.take_ready(), "data: thought\n\ndata: failure\n\n");
-        assert!(hold.take_held().is_none());
+        assert_eq!(hold.take_ready(), "data: failure\n\n");
+        assert!(hold.take_ready().is_empty() && hold.take_held().is_none());
     }
 }

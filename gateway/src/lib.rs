@@ -1,9 +1,15 @@
 //! The loopback server that stands between Codex and the provider. It alone holds the real key.
 
+mod address;
 mod edge;
 mod hold;
 mod ledger;
 mod meter;
+mod model;
+mod online_check;
+mod overflow;
+mod patch_call;
+mod patch_function;
 mod price;
 mod provider;
 mod relay;
@@ -13,9 +19,12 @@ mod request;
 mod rewrite;
 mod server;
 
+pub use address::{is_deepseek, is_loopback};
 pub use edge::{Decision, Edge, Edges, Passage, ToolCall, ToolResult};
 pub use ledger::Ledger;
 pub use meter::Budget;
+pub use model::{ModelSettings, PatchTool};
+pub use online_check::check_online;
 pub use price::{PRICES_DATED, Price, Rates};
 pub use provider::{ApiKey, Provider};
 pub use report::{Charge, Observer, Report};

@@ -12,6 +12,9 @@ use url::Url;
 
 use protocol::text::head;
 
+use crate::address::is_loopback;
+use crate::overflow;
+
 const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 
 /// The real key. It has no `Debug` or `Display`, so that it cannot slip into a log.
@@ -34,7 +37,12 @@ impl ApiKey {
 /// A request that failed before any output.
 pub enum Fault {
     Fatal(Error),
-    Passing { error: Error, retry_after: Option<Duration> },
+    /// The request does not fit the model's window, in the provider's words.
+    Overflow(String),
+    Passing {
+        error: Error,
+        retry_after: Option<Duration>,
+    },
 }
 
 impl Fault {
@@ -42,9 +50,11 @@ impl Fault {
         Self::Passing { error: ErrorCode::ProviderError.with(message), retry_after: None }
     }
 
-    fn into_error(self) -> Error {
-        let (Self::Fatal(error) | Self::Passing { error, .. }) = self;
-        error
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Fatal(error) | Self::Passing { error, .. } => error,
+            Self::Overflow(said) => ErrorCode::ProviderError.with(format!("The provider said: {said}.")),
+        }
     }
 }
 
@@ -64,9 +74,13 @@ impl Provider {
             .user_agent(concat!("deepseek-subagent/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(Duration::from_secs(30));
+        if is_loopback(base_url) {
+            // A proxy would reach its own machine, not this one, and over plain HTTP it would see the key.
+            builder = builder.no_proxy();
+        }
         if base_url.scheme() == "http" {
-            // Plain HTTP is only ever loopback, and the key must not leave the machine in clear.
-            builder = builder.no_proxy().tls_certs_only([]);
+            // Loading the system's certificates takes time.
+            builder = builder.tls_certs_only([]);
         }
         let client = builder.build().context("set up HTTPS")?;
         Ok(Self { client, base_url: base_url.as_str().trim_end_matches('/').to_owned(), key })
@@ -83,26 +97,10 @@ impl Provider {
             .await
     }
 
-    /// A free call that proves the key: the account's balance, in words.
-    pub async fn balance(&self) -> Result<String> {
+    /// DeepSeek's own endpoint, which other providers lack.
+    pub(crate) async fn get_balance(&self) -> reqwest::Result<Response> {
         let url = format!("{}/user/balance", self.base_url.trim_end_matches("/v1"));
-        let request = self.client.get(url).bearer_auth(self.key.expose()).timeout(Duration::from_secs(30));
-        let response = request.send().await.map_err(|error| self.unreachable(&error).into_error())?;
-        if !response.status().is_success() {
-            return Err(self.refusal(response).await.into_error());
-        }
-        let account: Value =
-            serde_json::from_slice(&short_body(response).await).context("read the balance")?;
-        let amounts = account["balance_infos"].as_array().into_iter().flatten().filter_map(|info| {
-            Some(format!("{} {}", info["total_balance"].as_str()?, info["currency"].as_str()?))
-        });
-        let amounts = amounts.collect::<Vec<_>>().join(", ");
-        if account["is_available"] == true {
-            Ok(format!("the key is valid; balance {amounts}"))
-        } else {
-            Err(ErrorCode::InsufficientBalance
-                .with(format!("The key is valid, but the balance is {amounts}. Top it up.")))
-        }
+        self.client.get(url).bearer_auth(self.key.expose()).timeout(Duration::from_secs(30)).send().await
     }
 
     pub fn unreachable(&self, error: &reqwest::Error) -> Fault {
@@ -123,6 +121,15 @@ impl Provider {
         let json: Value = serde_json::from_slice(&body).unwrap_or_default();
         let said =
             json["error"]["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
+        // The whole body counts, since a router puts the cause in a field of its own.
+        let is_overflow = match status.as_u16() {
+            413 => true,
+            400 | 422 | 500 => overflow::is_described_by(&String::from_utf8_lossy(&body)),
+            _ => false,
+        };
+        if is_overflow {
+            return Fault::Overflow(self.quote(&said));
+        }
         let (code, fix) = match status.as_u16() {
             401 => (
                 ErrorCode::InvalidApiKey,
@@ -130,6 +137,10 @@ impl Provider {
             ),
             402 => (ErrorCode::InsufficientBalance, "Top up the account, then continue the task."),
             429 => (ErrorCode::RateLimited, "Wait, or run fewer tasks at once, then continue the task."),
+            400 | 422 if said.contains("custom") => (
+                ErrorCode::ProviderError,
+                "If it has no custom tools, set patch_tool = \"function\" for this model under [models] in config.toml.",
+            ),
             400 | 422 => (
                 ErrorCode::ProviderError,
                 "Check the model name and the task's text; continuing starts a fresh conversation.",
@@ -154,7 +165,7 @@ impl Provider {
     }
 }
 
-async fn short_body(mut response: Response) -> Vec<u8> {
+pub async fn short_body(mut response: Response) -> Vec<u8> {
     let mut body = Vec::new();
     while let Ok(Some(chunk)) = response.chunk().await
         && body.len() < MAX_ERROR_BODY_BYTES

@@ -37,26 +37,36 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// The reply's stream, once its first event has come. An error ends the task.
+    /// The reply's stream, once its first event has come. `None` if the request does not fit the model's window,
+    /// which the owner has been told. An error ends the task.
     pub async fn forward(
         self: &Arc<Self>,
         body: Bytes,
         is_compaction: bool,
-    ) -> Result<impl Stream<Item = Bytes> + use<>> {
+    ) -> Result<Option<impl Stream<Item = Bytes> + use<>>> {
         let deadline = Instant::now() + self.stall;
         let reading = timeout_at(deadline, self.begin_with_retries(body, is_compaction))
             .await
             .map_err(|_| self.stalled())??;
-        Ok(futures_util::stream::unfold(reading, |mut reading| async move {
+        let Some(reading) = reading else { return Ok(None) };
+        Ok(Some(futures_util::stream::unfold(reading, |mut reading| async move {
             reading.next_chunk().await.map(|chunk| (chunk, reading))
-        }))
+        })))
     }
 
-    async fn begin_with_retries(self: &Arc<Self>, body: Bytes, is_compaction: bool) -> Result<Reading> {
+    async fn begin_with_retries(
+        self: &Arc<Self>,
+        body: Bytes,
+        is_compaction: bool,
+    ) -> Result<Option<Reading>> {
         let mut retries = 0;
         loop {
             match self.begin(body.clone(), is_compaction).await {
-                Ok(begun) => return Ok(begun),
+                Ok(begun) => return Ok(Some(begun)),
+                Err(Fault::Overflow(said)) => {
+                    (self.observer)(Report::Overflowed(said));
+                    return Ok(None);
+                }
                 Err(Fault::Passing { error, retry_after }) if retries < MAX_RETRIES => {
                     let backoff = (FIRST_BACKOFF * (1 << retries)).mul_f64(0.75 + fastrand::f64() / 2.0);
                     retries += 1;

@@ -11,6 +11,7 @@ use sse_core::{SseDecoder, SseEvent};
 
 use crate::hold::Hold;
 use crate::meter::PendingCharge;
+use crate::overflow;
 use crate::relay::Relay;
 use crate::report::Report;
 use crate::request::text_of;
@@ -69,10 +70,9 @@ impl Events {
                 self.charge.count_delta(data.len());
                 self.hold.progress(data);
             }
-            "response.incomplete" | "response.failed" | "error" => {
-                self.fail(event);
-                self.hold.failed(data);
-            }
+            "response.incomplete" | "response.failed" | "error" => self.fail(event, data),
+            // llama.cpp gives its errors no type.
+            "" if event.error.is_object() => self.fail(Event { kind: "error".into(), ..event }, data),
             _ => self.hold.progress(data),
         }
     }
@@ -118,7 +118,7 @@ impl Events {
         }
     }
 
-    fn fail(&mut self, Event { kind, response, message, error, .. }: Event) {
+    fn fail(&mut self, Event { kind, response, message, code, error, .. }: Event, data: &str) {
         let response = response.unwrap_or_default();
         self.end(&response);
         let causes =
@@ -127,7 +127,12 @@ impl Events {
             .relay
             .provider
             .quote(causes.into_iter().find_map(Value::as_str).unwrap_or("no reason given"));
+        if overflow::is_described_by(&format!("{said} {code} {error} {}", response.error)) {
+            (self.relay.observer)(Report::Overflowed(said));
+            return self.hold.failed(overflow::FAILED_EVENT);
+        }
         (self.relay.observer)(Report::Broken(format!("The provider ended its reply with {kind}: {said}.")));
+        self.hold.failed(data);
     }
 }
 
@@ -139,6 +144,7 @@ struct Event {
     item: Value,
     response: Option<Response>,
     message: Value,
+    code: Value,
     error: Value,
 }
 

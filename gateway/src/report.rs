@@ -26,6 +26,8 @@ pub enum Report {
     Broken(String),
     /// The provider found the request itself bad, so the conversation cannot be resumed.
     ConversationRejected,
+    /// The conversation does not fit the model's window, in the provider's words. Codex's turn is about to fail.
+    Overflowed(String),
     /// The task must end.
     Fatal(Error),
 }

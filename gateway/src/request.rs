@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,11 +18,11 @@ const ESCALATIONS: [&str; 5] =
 pub type Corrections = BTreeMap<String, String>;
 
 #[derive(Deserialize)]
-struct Input<'a> {
+pub struct Input<'a> {
     #[serde(borrow)]
-    input: Vec<&'a RawValue>,
+    pub input: Vec<&'a RawValue>,
     instructions: Option<&'a RawValue>,
-    tools: Option<&'a RawValue>,
+    pub tools: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -44,8 +45,7 @@ pub fn latest_results(body: &[u8]) -> io::Result<Vec<ToolResult>> {
 /// `None` if the request can go as it is.
 pub fn reshape(body: &[u8], corrections: &Corrections) -> io::Result<Option<Vec<u8>>> {
     let request = parse(body)?;
-    let offset_of = |part: &RawValue| part.get().as_ptr().addr() - body.as_ptr().addr();
-    let range_of = |part: &RawValue| offset_of(part)..offset_of(part) + part.get().len();
+    let range_of = |part: &RawValue| range_in(body, part);
     let mut edits = Vec::new();
     if let Some(tools) = request.tools {
         edits.push((range_of(tools), without_escalations(serde_json::from_str(tools.get())?).to_string()));
@@ -59,7 +59,7 @@ pub fn reshape(body: &[u8], corrections: &Corrections) -> io::Result<Option<Vec<
                 after_brace..after_brace,
                 format!("\"instructions\":{},", to_raw_value(&text_of(&message["content"]))?),
             ));
-            edits.push((offset_of(first)..offset_of(second), String::new()));
+            edits.push((range_of(first).start..range_of(second).start, String::new()));
         }
     }
     for item in request.input.iter().filter(|item| corrections.keys().any(|id| item.get().contains(id))) {
@@ -70,10 +70,17 @@ pub fn reshape(body: &[u8], corrections: &Corrections) -> io::Result<Option<Vec<
             edits.push((range_of(item), result.to_string()));
         }
     }
-    if edits.is_empty() {
-        return Ok(None);
-    }
+    Ok((!edits.is_empty()).then(|| spliced(body, edits)))
+}
 
+/// Where a part that was parsed from `body` lies in it.
+pub fn range_in(body: &[u8], part: &RawValue) -> Range<usize> {
+    let start = part.get().as_ptr().addr() - body.as_ptr().addr();
+    start..start + part.get().len()
+}
+
+/// The body with each range replaced, and every other byte as it was.
+pub fn spliced(body: &[u8], mut edits: Vec<(Range<usize>, String)>) -> Vec<u8> {
     edits.sort_by_key(|(range, _)| range.start);
     let mut reshaped = Vec::with_capacity(body.len());
     let mut done = 0;
@@ -83,10 +90,10 @@ pub fn reshape(body: &[u8], corrections: &Corrections) -> io::Result<Option<Vec<
         done = range.end;
     }
     reshaped.extend_from_slice(&body[done..]);
-    Ok(Some(reshaped))
+    reshaped
 }
 
-fn parse(body: &[u8]) -> io::Result<Input<'_>> {
+pub fn parse(body: &[u8]) -> io::Result<Input<'_>> {
     // The parser's message could quote a secret.
     serde_json::from_slice(body).map_err(|_| io::Error::other("it is not a Responses request"))
 }

@@ -10,9 +10,10 @@ use protocol::{Context, Result, blocking};
 use redact::{Conversation, Redactor};
 
 use crate::edge::{ToolCall, ToolResult};
-use crate::hold;
+use crate::model::PatchTool;
 use crate::report::{Observer, Report};
 use crate::request::{self, Corrections};
+use crate::{hold, patch_call, patch_function};
 
 pub struct Rewriter(Arc<Mutex<State>>);
 
@@ -20,18 +21,19 @@ struct State {
     conversation: Conversation,
     corrections: Corrections,
     corrections_file: PathBuf,
+    patch_tool: PatchTool,
 }
 
 impl Rewriter {
     /// `dir` holds the conversation. What must be the same in each request is kept there, so that a follow-up inherits it. This blocks.
-    pub fn open(redactor: Arc<Redactor>, dir: &Path) -> io::Result<Self> {
+    pub fn open(redactor: Arc<Redactor>, dir: &Path, patch_tool: PatchTool) -> io::Result<Self> {
         let conversation = Conversation::open(redactor, dir.join("redactions"))?;
         let corrections_file = dir.join("corrections.json");
         let corrections = match fs::read(&corrections_file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Corrections::new(),
             read => serde_json::from_slice(&read?)?,
         };
-        Ok(Self(Arc::new(Mutex::new(State { conversation, corrections, corrections_file }))))
+        Ok(Self(Arc::new(Mutex::new(State { conversation, corrections, corrections_file, patch_tool }))))
     }
 
     /// A request that cannot be redacted is not sent.
@@ -48,6 +50,11 @@ impl Rewriter {
             }
             let body = request::reshape(&body, &state.corrections)?.map_or(body, Bytes::from);
             let body = state.conversation.redact_request(&body)?.map_or(body, Bytes::from);
+            // Last, since corrections and redactions know a patch by the form that Codex keeps.
+            let body = match state.patch_tool {
+                PatchTool::Custom => body,
+                PatchTool::Function => patch_function::translate(&body)?.into(),
+            };
             Ok((body, state.conversation.redactor().withheld()))
         };
         let (body, withheld) = self.with("redact a request", prepare).await?;
@@ -58,7 +65,10 @@ impl Rewriter {
     /// The calls among a reply's held events, and the stream that makes Codex run them.
     pub(crate) async fn restore(&self, held: Vec<String>) -> Result<(Vec<ToolCall>, Bytes)> {
         self.with("pass on a tool call", |state| {
-            hold::release(held, |call| state.conversation.restore_call(call))
+            hold::release(held, |call| {
+                let was_wrapped = patch_call::normalize(call);
+                Ok(state.conversation.restore_call(call)? || was_wrapped)
+            })
         })
         .await
     }

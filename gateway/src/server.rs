@@ -143,7 +143,9 @@ async fn pass_on(relay: &Arc<Relay>, body: Bytes, is_compaction: bool) -> Result
     let events = if ends_turn {
         Full::from(EMPTY_REPLY).boxed_unsync()
     } else {
-        let chunks = relay.forward(body, is_compaction).await?;
+        let Some(chunks) = relay.forward(body, is_compaction).await? else {
+            return Ok(refusal(StatusCode::BAD_REQUEST, "The context window is full."));
+        };
         BodyExt::boxed_unsync(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))))
     };
     let mut answer = Response::new(events);

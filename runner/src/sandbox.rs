@@ -37,6 +37,7 @@ impl Sandbox {
             model: Model {
                 name: job.spec.model.clone(),
                 effort: job.spec.reasoning_effort,
+                context_window: job.context_window(),
                 gateway_url,
                 stall_seconds: job.stall_seconds,
             },

@@ -154,7 +154,8 @@ async fn look_around(
 async fn connect(access: ModelAccess, run: &RunDir, secrets: &Secrets) -> Result<(Provider, Rewriter)> {
     let (redactor, conversations) = (Arc::clone(&secrets.redactor), run.conversations());
     blocking(move || {
-        let rewriter = Rewriter::open(redactor, &conversations).context("read the conversation")?;
+        let rewriter = Rewriter::open(redactor, &conversations, access.model.patch_tool)
+            .context("read the conversation")?;
         Ok((Provider::new(&access.base_url, access.key)?, rewriter))
     })
     .await

@@ -87,7 +87,7 @@ fn finished_item(item: &Item, response_id: &str, position: usize) -> Value {
         Item::Function { namespace, name, arguments } => {
             let mut call = json!({
                 "type": "function_call", "id": id("fc"), "call_id": call_id(response_id, position),
-                "name": name, "arguments": arguments.to_string(),
+                "name": name, "arguments": arguments,
             });
             if let Some(namespace) = namespace {
                 call["namespace"] = namespace.as_str().into();
@@ -115,7 +115,7 @@ fn item_events(item: &Item, finished: &Value, position: usize) -> [Run; 3] {
             ("content", json!([]), Run { count: *count, pause: *pause, ..delta("output_text", text) })
         }
         Item::Function { arguments, .. } => {
-            ("arguments", json!(""), delta("function_call_arguments", &arguments.to_string()))
+            ("arguments", json!(""), delta("function_call_arguments", arguments))
         }
         Item::Custom { input, .. } => ("input", json!(""), delta("custom_tool_call_input", input)),
     };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::serve::ListenerExt;
 
-use crate::rules::Policy;
+use crate::rules::{Dialect, Policy};
 use crate::server::{self, Script, Shared, lock};
 use crate::{Gate, Request, Step};
 
@@ -84,6 +84,11 @@ impl Model {
     /// Accepts only this bearer key, where by default any will do.
     pub fn require_key(&self, key: impl Into<String>) {
         lock(&self.shared.rules).policy = Policy::Key(key.into());
+    }
+
+    /// Refuses custom tools and has no balance endpoint, to stand in for another provider.
+    pub fn functions_only(&self) {
+        lock(&self.shared.rules).dialect = Dialect::FunctionsOnly;
     }
 
     /// Needs no key and accepts any conversation, to stand in for the planner's provider.

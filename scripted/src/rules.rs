@@ -16,6 +16,7 @@ pub(crate) struct Refusal {
 #[derive(Default)]
 pub(crate) struct Rules {
     pub policy: Policy,
+    pub dialect: Dialect,
     /// The reasoning that was sent with each call, by call id.
     reasoning: HashMap<String, Vec<String>>,
 }
@@ -26,6 +27,14 @@ pub(crate) enum Policy {
     AnyKey,
     Key(String),
     Lenient,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    #[default]
+    DeepSeek,
+    /// It has no custom tools and no balance endpoint.
+    FunctionsOnly,
 }
 
 impl Rules {
@@ -52,6 +61,11 @@ impl Rules {
             let body: Value = serde_json::from_slice(&request.body)
                 .map_err(|error| format!("Failed to parse the request body as JSON: {error}"))?;
             let (tools, input) = (list(&body["tools"]), list(&body["input"]));
+            let is_custom =
+                |part: &Value| part["type"].as_str().is_some_and(|kind| kind.starts_with("custom"));
+            if self.dialect == Dialect::FunctionsOnly && tools.iter().chain(input).any(is_custom) {
+                return Err("Unsupported type: custom".into());
+            }
             check_tools(tools)?;
             check_calls(input)?;
             if tools.is_empty() { Ok(()) } else { self.check_reasoning(input) }

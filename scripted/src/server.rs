@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use crate::rules::{Refusal, Rules};
+use crate::rules::{Dialect, Refusal, Rules};
 use crate::{Request, Step, reply};
 
 type Chooser = Arc<Mutex<dyn FnMut(&Request, usize) -> Step + Send>>;
@@ -64,7 +64,9 @@ impl Shared {
         let rules = lock(&self.rules);
         let document = match (method, request.path.as_str()) {
             (&Method::POST, path) if path.ends_with("/responses") => None,
-            (&Method::GET, path) if path.ends_with("/user/balance") => Some(balance()),
+            (&Method::GET, path) if path.ends_with("/user/balance") && rules.dialect == Dialect::DeepSeek => {
+                Some(balance())
+            }
             (&Method::GET, path) if path.ends_with("/models") => Some(models()),
             (_, path) => return Err(Refusal { status: 404, message: format!("Not found: {method} {path}") }),
         };

@@ -37,7 +37,7 @@ pub(crate) enum Kind {
 pub(crate) enum Item {
     Reasoning(String),
     Message { delta: String, count: usize, pause: Duration },
-    Function { namespace: Option<String>, name: String, arguments: Value },
+    Function { namespace: Option<String>, name: String, arguments: String },
     Custom { name: &'static str, input: String },
 }
 
@@ -101,11 +101,17 @@ impl Step {
 
     /// Calls any function tool, such as `write_stdin`.
     pub fn call(name: impl Into<String>, arguments: Value) -> Self {
-        Self::item(Item::Function { namespace: None, name: name.into(), arguments })
+        Self::call_with_text(name, arguments.to_string())
+    }
+
+    /// Like [`Step::call`], with arguments that need not be JSON.
+    pub fn call_with_text(name: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self::item(Item::Function { namespace: None, name: name.into(), arguments: arguments.into() })
     }
 
     /// Calls an MCP tool directly.
     pub fn mcp(server: &str, tool: impl Into<String>, arguments: Value) -> Self {
+        let arguments = arguments.to_string();
         Self::item(Item::Function { namespace: Some(format!("mcp__{server}")), name: tool.into(), arguments })
     }
 

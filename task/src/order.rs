@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use codex::{Codex, Probe};
-use gateway::{ApiKey, Budget};
+use gateway::{ApiKey, Budget, ModelSettings};
 use protocol::calls::Caller;
 use protocol::{ConfigDir, TaskId};
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,8 @@ pub struct ModelAccess {
     pub base_url: Url,
     pub key: ApiKey,
     pub budget: Budget,
+    #[serde(default)]
+    pub model: ModelSettings,
 }
 
 /// Everything needed to carry a task. It holds secrets, so it is never stored.
@@ -60,6 +62,12 @@ pub struct Job {
     pub probe: Probe,
     pub caller: Caller,
     pub notes: Vec<String>,
+}
+
+impl Job {
+    pub fn context_window(&self) -> u32 {
+        self.model_access.as_ref().map(|access| access.model).unwrap_or_default().context_window
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod check;
 mod cli;
 mod crashes;
 mod doubts;
+mod endpoints;
 mod finishing;
 mod first_day;
 mod follow_ups;

@@ -118,7 +118,7 @@ pub fn serve(upstream: &str, config: &Path) {
             budget,
             ledger,
             PATIENCE,
-            Rewriter::open(knowing_secrets(), config).unwrap(),
+            Rewriter::open(knowing_secrets(), config, gateway::PatchTool::Custom).unwrap(),
             observer,
         )
         .await

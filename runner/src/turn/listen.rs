@@ -28,6 +28,8 @@ const KEPT_FAILURES_BYTES: usize = 16 << 10;
 pub struct Latest {
     /// Why its stream broke, if it did.
     pub broken: Option<String>,
+    /// The provider's words, if it did not fit the model's window.
+    pub overflow: Option<String>,
     /// Its reply's message, if the reply called no tool.
     pub last_words: Option<String>,
 }
@@ -58,6 +60,10 @@ impl FromGateway {
             Report::Waiting(why) => journal.append(Entry::Activity(Activity::Phase(why))),
             Report::Broken(cause) => heard.latest().broken = Some(cause),
             Report::ConversationRejected => journal.append(Entry::ConversationRejected),
+            Report::Overflowed(said) => {
+                journal.append(Entry::ConversationRejected);
+                heard.latest().overflow = Some(said);
+            }
             Report::Fatal(error) => stop.request(Ending::Failed(error)),
         })
     }

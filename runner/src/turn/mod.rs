@@ -4,6 +4,7 @@ mod attend;
 mod last_words;
 mod listen;
 mod loops;
+mod overflow;
 mod refusals;
 mod windows;
 
@@ -33,6 +34,7 @@ use self::last_words::LastWords;
 pub use self::listen::FromGateway;
 use self::listen::{FromCodex, TurnEnd};
 use self::loops::Loops;
+use self::overflow::{Overflow, RESTART_PROMPT, Restarts};
 use crate::check::Checker;
 use crate::parts::Parts;
 use crate::supervise::{Exit, read_tail};
@@ -53,6 +55,7 @@ pub struct Subagent<'a> {
     checker: Option<&'a Checker<'a>>,
     line: Line<'a>,
     loops: Loops,
+    restarts: Restarts,
     /// What its failed commands named and could not read.
     pub out_of_reach: BTreeSet<PathBuf>,
     /// For all of its turns together. Time spent in checks that it did not ask for moves it back.
@@ -62,14 +65,22 @@ pub struct Subagent<'a> {
 impl<'a> Subagent<'a> {
     pub fn new(parts: Parts<'a>, checker: Option<&'a Checker<'a>>, line: Line<'a>) -> Self {
         let deadline = Cell::new(Instant::now() + Duration::from_secs(parts.job.spec.timeout_seconds));
-        Self { parts, checker, line, loops: Loops::default(), out_of_reach: BTreeSet::new(), deadline }
+        Self {
+            parts,
+            checker,
+            line,
+            loops: Loops::default(),
+            restarts: Restarts::default(),
+            out_of_reach: BTreeSet::new(),
+            deadline,
+        }
     }
 
     /// Sends `message` into the conversation or, if there is none to resume, `fresh` into a new one. It takes a further
     /// turn for each message that comes meanwhile, and for one nudge if the subagent stops short.
     pub async fn converse(&mut self, message: Option<&str>, fresh: &str) -> Result<Ending> {
         let journal = self.parts.journal;
-        let mut ending = self.resume_or_open(message, fresh).await?;
+        let mut ending = self.turn_with_restarts(message, fresh).await?;
         let mut has_nudged = false;
         while ending == Ending::Completed {
             let mut message = journal.state().steering.join("\n\n");
@@ -87,7 +98,7 @@ impl<'a> Subagent<'a> {
             } else {
                 journal.append(Entry::SteeringDelivered);
             }
-            ending = self.resume_or_open(Some(&message), &format!("{fresh}{message}")).await?;
+            ending = self.turn_with_restarts(Some(&message), &format!("{fresh}{message}")).await?;
         }
         Ok(ending)
     }
@@ -108,6 +119,33 @@ impl<'a> Subagent<'a> {
             )),
             Some(nudge),
         ))
+    }
+
+    /// One turn, carried on in a fresh conversation whenever it outgrows the model's window.
+    async fn turn_with_restarts(&mut self, message: Option<&str>, fresh: &str) -> Result<Ending> {
+        let Parts { job, journal, supervisor, .. } = self.parts;
+        let next_request = || journal.state().spending.requests + 1;
+        let mut opening_request = message.is_none().then(next_request);
+        let mut ending = self.resume_or_open(message, fresh).await?;
+        loop {
+            let said = self.line.heard.latest().overflow.take();
+            let Some(said) = said.filter(|_| supervisor.stop.cause().is_none()) else { return Ok(ending) };
+            let is_opening = opening_request == Some(journal.state().spending.requests);
+            let overflow = Overflow {
+                model: &job.spec.model,
+                context_window: job.context_window(),
+                said: &said,
+                is_opening,
+            };
+            match self.restarts.admit(&overflow) {
+                Ok(note) => journal.note(note),
+                Err(error) => return Ok(Ending::Failed(error)),
+            }
+            // Reading the same files again is no loop now.
+            self.loops = Loops::default();
+            opening_request = Some(next_request());
+            ending = self.take_turn(&format!("{fresh}{RESTART_PROMPT}"), None).await?;
+        }
     }
 
     async fn resume_or_open(&mut self, message: Option<&str>, fresh: &str) -> Result<Ending> {

@@ -13,17 +13,21 @@ use crate::{World, files};
 
 const SYSTEM_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
+/// Not loopback, which is never sent through a proxy. Nothing looks the name up.
+const PROXIED_HOST: &str = "provider.invalid";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
     Direct,
-    /// The front is also a CONNECT proxy. `base_url` names the model's own port, which speaks no
-    /// TLS, so only the way through the proxy can work.
+    /// The front is also a CONNECT proxy. `base_url` names a host that does not exist,
+    /// so only the way through the proxy can work.
     ThroughProxy,
 }
 
 /// Makes the world's tasks reach its model over TLS.
 pub fn put_before_model(world: &mut World, route: Route) {
-    let identity = rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()]).unwrap();
+    let identity =
+        rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string(), PROXIED_HOST.into()]).unwrap();
     // The system's roots stay in the bundle, since loading them is part of what HTTPS costs.
     let bundle = world.root.join("certificates.pem");
     files::write(&bundle, fs::read_to_string(SYSTEM_CERTIFICATES).unwrap_or_default() + &identity.cert.pem());
@@ -40,7 +44,7 @@ pub fn put_before_model(world: &mut World, route: Route) {
     if route == Route::ThroughProxy {
         world.set_var("HTTPS_PROXY", &format!("http://user:proxy-password@{front}"));
     }
-    let address = if route == Route::Direct { &front } else { &model };
+    let address = if route == Route::Direct { &front } else { PROXIED_HOST };
     files::write(world.config.join("config.toml"), format!("base_url = \"https://{address}/v1\"\n"));
     std::thread::spawn(move || runtime.block_on(forward(listener, Arc::new(config).into(), model, route)));
 }

@@ -16,6 +16,8 @@ use crate::{Mcp, files, said, succeed, tools};
 
 pub const KEY: &str = "sk-made-up-7c1d9e4b20aa";
 
+const FLASH_PRICES: &str = "[prices.deepseek-flash]\ncached_input = 0.006\ninput = 0.3\noutput = 1.2\n";
+
 const NOBODY: u32 = 65534;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,11 +117,13 @@ impl World {
         self.configure("");
     }
 
-    /// `config.toml`, after the line that points it at the scripted model.
+    /// `config.toml`, after the line that points it at the scripted model. The default model gets a price unless
+    /// `settings` has some, since every result would otherwise warn that DeepSeek's are used.
     pub fn configure(&self, settings: &str) {
+        let prices = if settings.contains("[prices") { "" } else { FLASH_PRICES };
         files::write(
             self.config.join("config.toml"),
-            format!("base_url = \"{}\"\n{settings}\n", self.model.url()),
+            format!("base_url = \"{}\"\n{settings}\n{prices}", self.model.url()),
         );
     }
 
