@@ -18,6 +18,7 @@ mod guard;
 mod harm;
 mod install;
 mod leaks;
+mod llama_cpp;
 mod main_job;
 mod models_seat;
 mod money;
