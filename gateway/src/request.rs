@@ -65,7 +65,7 @@ pub fn reshape(body: &[u8], corrections: &Corrections) -> io::Result<Option<Vec<
     for item in request.input.iter().filter(|item| corrections.keys().any(|id| item.get().contains(id))) {
         let mut result: Value = serde_json::from_str(item.get())?;
         let correction = result["call_id"].as_str().and_then(|id| corrections.get(id));
-        if let Some(correction) = correction.filter(|_| result["type"] == "custom_tool_call_output") {
+        if let Some(correction) = correction.filter(|_| result.get("output").is_some()) {
             result["output"] = correction.as_str().into();
             edits.push((range_of(item), result.to_string()));
         }

@@ -91,10 +91,10 @@ impl Step {
 
     pub(crate) fn use_shell(&mut self, shell: &str) {
         for item in &mut self.items {
-            if let Item::Function { name, arguments: Value::Object(arguments), .. } = item
+            if let Item::Function { name, arguments, .. } = item
                 && name == "exec_command"
             {
-                arguments.insert("shell".into(), shell.into());
+                arguments.insert_str(1, &format!("\"shell\":{},", json!(shell)));
             }
         }
     }
