@@ -33,6 +33,7 @@ mod growth {
     pub mod extremes;
     pub mod files;
     pub mod history;
+    pub mod undo;
 }
 
 mod load {
@@ -61,6 +62,7 @@ const SECTIONS: &[Section] = &[
     ("history", "Growth: history rows", growth::history::run),
     ("diffs", "Growth: diffs", growth::diffs::run),
     ("extremes", "Growth: extreme cases", growth::extremes::run),
+    ("undo", "Growth: reverts and chains", growth::undo::run),
     ("commands", "Growth: every tool and command", growth::commands::run),
     ("crowd", "Load: many tasks and shims at once", load::crowd::run),
     ("endurance", "Load: many tasks in a row", load::endurance::run),

@@ -27,6 +27,7 @@ mod database;
 mod diff;
 mod edit;
 mod error;
+mod few_edits;
 mod format1;
 mod index;
 mod manifest;

@@ -4,10 +4,18 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use imara_diff::{Algorithm, Diff, InternedInput};
-use memchr::{memchr, memrchr};
+use memchr::{memchr, memchr_iter, memrchr};
+
+use crate::few_edits;
 
 /// How much equal text around the changes the diff gets to see, to place hunks as a reader would.
 const MARGIN_BYTES: usize = 4096;
+
+/// Past this many lines on both sides together, a table of them is slow to make, and is made only if many differ.
+const LONG_LINES: usize = 50_000;
+
+/// Past this many, it would take too much memory, and all that lies between the first and the last change is one hunk.
+const MAX_TABLE_LINES: usize = 2_000_000;
 
 /// Whole lines of the old text, and the whole lines that replace them. The ranges count bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +58,19 @@ pub(crate) fn hunks(old: &[u8], new: &[u8]) -> Vec<Hunk> {
     let start = line_start(old, same_start.saturating_sub(MARGIN_BYTES));
     let end_bytes = old.len() - line_end(old, old.len() - same_end.saturating_sub(MARGIN_BYTES));
     let middles = [&old[start..old.len() - end_bytes], &new[start..new.len() - end_bytes]];
+    let line_count: usize = middles.iter().map(|text| memchr_iter(b'\n', text).count()).sum();
+    if line_count > LONG_LINES {
+        let shifted = |range: Range<usize>| start + range.start..start + range.end;
+        let all = || vec![Hunk { old: 0..middles[0].len(), new: 0..middles[1].len() }];
+        let found =
+            few_edits::hunks(middles[0], middles[1]).or_else(|| (line_count > MAX_TABLE_LINES).then(all));
+        if let Some(found) = found {
+            return found
+                .into_iter()
+                .map(|hunk| Hunk { old: shifted(hunk.old), new: shifted(hunk.new) })
+                .collect();
+        }
+    }
 
     let mut input = InternedInput::default();
     input.update_before(lines(middles[0]));

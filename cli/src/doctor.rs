@@ -74,7 +74,7 @@ pub async fn examine(app: &App, online: bool, checks: &mut Checklist) -> Result<
     if online {
         checks.add(Finding::new("account", account(app, &caller).await))?;
     }
-    checks.extend(self_check::run(&caller).await)
+    checks.extend(self_check::run(&caller, &app.dir).await)
 }
 
 fn service_state(app: &App) -> Result<String> {

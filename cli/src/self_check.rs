@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use codex::environment::KEY_VAR;
+use daemon::settings::Settings;
 use protocol::calls::{Audience, Caller, Finding, GetResult, Implement, Reply, Revert};
 use protocol::{CheckStatus, Client, ConfigDir, Context, ErrorCode, Result, Status, TaskView, wire_name};
 use scripted::{Model, Step};
@@ -37,12 +38,14 @@ const EVERYDAY: [(&str, Option<&str>, &str); 7] = [
 const WORKED: &str = "it-worked";
 const PATIENCE: Duration = Duration::from_secs(180);
 
-pub async fn run(caller: &Caller) -> Vec<Finding> {
+/// Of the user's settings in `users_dir` it takes only the sandbox's mode.
+pub async fn run(caller: &Caller, users_dir: &ConfigDir) -> Vec<Finding> {
+    let is_per_command = Settings::load(users_dir).is_ok_and(|settings| settings.sandbox_per_command);
     let attempt = async {
         let temp = tempfile::tempdir().context("create a scratch directory")?;
         let scratch = temp.path().canonicalize().context("create a scratch directory")?;
         let dir = ConfigDir::new(scratch.join("config"))?.create()?;
-        let findings = run_in(&scratch, &dir, caller).await;
+        let findings = run_in(&scratch, &dir, caller, is_per_command).await;
         daemon::singleton::stop(&dir).await?;
         let _ = fs::remove_dir_all(task::tool_cache(&crate::app::user_home()?, &scratch.join("project")));
         findings
@@ -50,7 +53,12 @@ pub async fn run(caller: &Caller) -> Vec<Finding> {
     attempt.await.unwrap_or_else(|error| vec![Finding::new("self-check", Err(error))])
 }
 
-async fn run_in(scratch: &Path, dir: &ConfigDir, caller: &Caller) -> Result<Vec<Finding>> {
+async fn run_in(
+    scratch: &Path,
+    dir: &ConfigDir,
+    caller: &Caller,
+    is_per_command: bool,
+) -> Result<Vec<Finding>> {
     let project = scratch.join("project");
     let patch = "*** Begin Patch\n*** Update File: src/greeting.txt\n-original\n+edited\n*** End Patch\n";
     let everyday = everyday_commands(scratch);
@@ -65,7 +73,10 @@ async fn run_in(scratch: &Path, dir: &ConfigDir, caller: &Caller) -> Result<Vec<
         }
         fs::write(project.join(".env"), format!("# {PRIVATE}\nTOKEN={SECRET}\n"))?;
         fs::write(project.join("settings.json"), format!("{{\"readable\": \"{SECRET}\"}}"))?;
-        fs::write(dir.settings_file(), format!("# {PRIVATE}\nbase_url = \"{}\"\n", model.url()))
+        fs::write(
+            dir.settings_file(),
+            format!("# {PRIVATE}\nsandbox_per_command = {is_per_command}\nbase_url = \"{}\"\n", model.url()),
+        )
     };
     lay_out().context("lay out the scratch project")?;
 

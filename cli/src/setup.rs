@@ -56,7 +56,7 @@ pub async fn setup(app: &App) -> Result<Exit> {
     steps.add(Finding::new("service", installed))?;
     steps.add(Finding::new("registration", register(app, &caller)))?;
     if codex.is_ok() {
-        steps.extend(self_check::run(&caller).await)?;
+        steps.extend(self_check::run(&caller, &app.dir).await)?;
     }
     let ready = "Ready. Start a new Codex session, and ask it to \"use DeepSeek to implement\" something.";
     let failures = steps.finish(ready)?;

@@ -2,16 +2,19 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::process::Stdio;
 
-use guard::{Occupant, Platform, Profile};
+use guard::{Platform, Profile};
 use protocol::calls::Effort;
 use protocol::create_private_dir;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::Environment;
 use crate::locate::Codex;
+use crate::relay;
 
 pub const TOKEN_VAR: &str = "GATEWAY_TOKEN";
 pub const TASK_PROFILE: &str = "task";
@@ -28,6 +31,17 @@ pub enum Network {
     Private,
     /// The host's loopback. Codex on Linux can only grant it along with the rest of the network.
     Host,
+}
+
+/// How the subagent's commands get their sandbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// Codex builds one for each command and each patch.
+    #[default]
+    PerCommand,
+    /// Codex has none, and passes them all through our relay to a server that runs in one.
+    PerTurn,
 }
 
 /// Whom the subagent talks to.
@@ -62,7 +76,37 @@ impl Home {
         Ok(())
     }
 
-    pub fn configure(&self, profile: &Profile, occupant: Occupant) -> io::Result<()> {
+    /// For a Codex that builds a sandbox for each command. Its rules last a whole turn, in which a socket of the host could come
+    /// into sight, so on Linux it gets no Unix sockets.
+    pub fn configure_for_commands(&self, profile: &Profile) -> io::Result<()> {
+        self.configure_with(profile, false)
+    }
+
+    /// For one run of `codex sandbox`.
+    pub fn configure(&self, profile: &Profile) -> io::Result<()> {
+        self.configure_with(profile, profile.host_socket.is_none())
+    }
+
+    /// For [`Isolation::PerTurn`]. The profile keeps its name, which a resumed conversation remembers.
+    pub fn configure_for_relay(&self) -> io::Result<()> {
+        let unlimited = json!({ "filesystem": { ":root": "write" }, "network": { "enabled": true } });
+        self.write_config(json!({ TASK_PROFILE: unlimited }), false)?;
+        relay::prepare(&self.dir)
+    }
+
+    fn configure_with(&self, profile: &Profile, has_unix_sockets: bool) -> io::Result<()> {
+        let mut filesystem = json!(profile.outside);
+        filesystem[":workspace_roots"] = json!(profile.inside);
+        let tmp = self.environment.get("TMPDIR").map_or("/nonexistent", String::as_str);
+        let (is_proxied, network) = network_rules(Platform::NATIVE, self.network, tmp, has_unix_sockets);
+        let permissions = json!({
+            TASK_PROFILE: { "filesystem": filesystem, "network": network },
+            PREFLIGHT_PROFILE: { "filesystem": filesystem },
+        });
+        self.write_config(permissions, is_proxied)
+    }
+
+    fn write_config(&self, permissions: Value, is_proxied: bool) -> io::Result<()> {
         create_private_dir(&self.dir)?;
         fs::write(self.dir.join("models.json"), catalog(&self.model).to_string())?;
         let mut config: Value = toml::from_str(FIXED_CONFIG).map_err(io::Error::other)?;
@@ -74,18 +118,8 @@ impl Home {
         // Longer than the gateway's own limit, so that a stall is reported as one.
         provider["stream_idle_timeout_ms"] = json!((self.model.stall_seconds + 60) * 1000);
         config["projects"] = json!({ self.project.to_string_lossy(): { "trust_level": "untrusted" } });
-
-        let mut filesystem = json!(profile.outside);
-        filesystem[":workspace_roots"] = json!(profile.inside);
-        let tmp = self.environment.get("TMPDIR").map_or("/nonexistent", String::as_str);
-        // The subagent's rules last a whole turn, in which a socket of the host could come into sight.
-        let has_unix_sockets = occupant == Occupant::Check && profile.host_socket.is_none();
-        let (is_proxied, network) = network_rules(Platform::NATIVE, self.network, tmp, has_unix_sockets);
         config["features"]["network_proxy"] = json!(is_proxied);
-        config["permissions"] = json!({
-            TASK_PROFILE: { "filesystem": filesystem, "network": network },
-            PREFLIGHT_PROFILE: { "filesystem": filesystem },
-        });
+        config["permissions"] = permissions;
         fs::write(self.dir.join("config.toml"), toml::to_string(&config).map_err(io::Error::other)?)
     }
 
@@ -93,6 +127,22 @@ impl Home {
         let mut command = self.codex.command(&self.environment);
         // Without a repository Codex has no remote URL or commit to tell the provider about.
         command.env("CODEX_HOME", &self.dir).env("GIT_DIR", "/dev/null").current_dir(&self.project);
+        command
+    }
+
+    /// One turn of the subagent, which reads its prompt from stdin.
+    pub fn exec(&self, isolation: Isolation, thread: Option<&str>, token: &str) -> Command {
+        let mut command = self.command();
+        command.args(["exec", "--json", "--skip-git-repo-check", "--ignore-rules"]);
+        if let Some(thread) = thread {
+            command.args(["resume", thread]);
+        }
+        if isolation == Isolation::PerTurn {
+            // Should the relay's settings be lost, Codex then runs nothing, rather than everything without a sandbox.
+            command.env("CODEX_EXEC_SERVER_URL", "none");
+        }
+        command.arg("-").env(TOKEN_VAR, token);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
@@ -121,24 +171,6 @@ fn network_rules(platform: Platform, network: Network, tmp: &str, has_unix_socke
             )
         }
     }
-}
-
-/// Copies the conversations of one task's home into another's.
-pub fn inherit_conversations(from: &Path, to: &Path) -> io::Result<()> {
-    copy_tree(&from.join("sessions"), &to.join("sessions"))
-}
-
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    create_private_dir(to)?;
-    fs::read_dir(from)?.try_for_each(|entry| {
-        let entry = entry?;
-        let target = to.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            copy_tree(&entry.path(), &target)
-        } else {
-            fs::copy(entry.path(), target).map(drop)
-        }
-    })
 }
 
 /// Without a catalog entry Codex offers no patch tool and sends its own long prompt.

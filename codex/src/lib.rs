@@ -4,13 +4,19 @@ pub mod environment;
 mod events;
 mod home;
 mod locate;
+mod preflight;
 mod probe;
+mod relay;
 mod seatbelt;
+pub mod server;
+mod trial_turn;
 
 pub use events::{Event, parse_event};
-pub use home::{Home, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE, TOKEN_VAR, inherit_conversations};
+pub use home::{Home, Isolation, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE, TOKEN_VAR};
 pub use locate::{CODEX_PATH_VAR, Codex, MIN_VERSION};
-pub use probe::{Probe, preflight};
+pub use preflight::preflight;
+pub use probe::Probe;
+pub use relay::{Relay, ServerId};
 pub use seatbelt::has_developer_tools;
 
 pub type Environment = std::collections::BTreeMap<String, String>;

@@ -3,35 +3,34 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Output;
 use std::time::Duration;
 
+use guard::{Access, Entries, Leads, Locks, Occupant, Platform, Profile, Reach, Surroundings};
 use protocol::calls::{Caller, Effort};
-use protocol::{Context, Error, ErrorCode, OrLog, Result, blocking, create_private_dir};
+use protocol::text::write_durably;
+use protocol::{Context, OrLog, Result, blocking, create_private_dir};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::environment::basic_vars;
-use crate::home::{Home, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE};
+use crate::home::{Home, Isolation, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE};
 use crate::locate::{Codex, output_within};
-use guard::{Access, Entries, Leads, Locks, Occupant, Platform, Profile, Reach, Surroundings};
-use protocol::text::{tail, write_durably};
+use crate::preflight::{PATIENCE, started, unavailable};
+use crate::trial_turn;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PRIVATE: &str = "made-up private words";
 
 const ATTEMPTS: &str = "echo edited > allowed; cat hidden ../user/document; echo edited > ../outside
-echo edited > locked; rm -f locked; echo edited > locked-dir/file; mv locked-dir moved; exit 0";
+echo edited > locked; unlink locked; echo edited > locked-dir/file; mv locked-dir moved; exit 0";
 
 /// Codex puts links to its own program on the `PATH` of its commands.
 const PRINT_PROGRAM: &str = r#"readlink "$(command -v apply_patch)"; exit 0"#;
 
-/// Prints the first argument that is a file with readable content, and fails.
-const FIND_READABLE: &str =
-    r#"for f; do if [ -s "$f" ] && true 2>/dev/null <"$f"; then echo "$f is readable"; exit 9; fi; done"#;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probe {
     pub locks: Locks,
+    /// The fastest that has been shown to keep every limit.
+    pub isolation: Isolation,
     /// What really runs, behind any wrapper or shim. The sandbox starts it again inside, so it must be readable.
     pub program: PathBuf,
 }
@@ -54,40 +53,50 @@ impl Probe {
         }
     }
 
+    /// Has the next task probe again.
+    pub async fn forget(codex: &Codex) {
+        tokio::fs::remove_file(codex.memo.join("probe.json")).await.or_log("forget the probe");
+    }
+
     /// Tries, in a scratch project, what a subagent must not be able to do.
     pub async fn run(codex: &Codex, caller: &Caller) -> Result<Self> {
         let (scratch, home) = lay_out(codex, caller).await?;
         let program = find_program(&home).await?;
         let (limited, limited_program, limited_caller) = (home.clone(), program.clone(), caller.clone());
-        blocking(move || limit(&limited, limited_program, limited_caller).context("probe the sandbox"))
-            .await?;
-        let output =
-            output_within(home.sandbox(TASK_PROFILE).args(["/bin/sh", "-c", ATTEMPTS]), PATIENCE).await;
-        let output = started(codex, output)?;
-        let has_databases = create_databases(&home).await;
+        let profile =
+            blocking(move || limit(&limited, limited_program, limited_caller).context("probe the sandbox"))
+                .await?;
+        let mut attempts = home.sandbox(TASK_PROFILE);
+        let attempts = output_within(attempts.args(["/bin/sh", "-c", ATTEMPTS]), PATIENCE);
+        let (output, ()) = tokio::join!(attempts, prepare_databases(&home));
+        let (output, judged) = (started(codex, output)?, home.clone());
+        let locks = blocking(move || judge_attempts(&judged, &output.stdout)).await?;
 
-        let probe = blocking(move || {
-            let probe = Probe { locks: judge_attempts(&home, &output)?, program };
-            if has_databases {
-                keep_databases(&home).or_log("keep Codex's empty databases");
+        let mut isolation = Isolation::PerCommand;
+        if Platform::NATIVE == Platform::Linux && locks == Locks::Hold {
+            let tried = match trial_turn::take(&home, &profile, &program, ATTEMPTS).await {
+                Ok(printed) => blocking(move || judge_attempts(&home, printed.as_bytes())).await,
+                Err(error) => Err(error),
+            };
+            if tried.or_log("run a whole turn in one sandbox") == Some(Locks::Hold) {
+                isolation = Isolation::PerTurn;
             }
-            drop(scratch);
-            Ok(probe)
-        })
-        .await?;
+        }
+        blocking(move || scratch.close().context("remove the probe's project")).await.or_log("tidy up");
+        let probe = Probe { locks, isolation, program };
         codex.remember("probe.json", serde_json::json!(probe).to_string().into_bytes()).await;
         Ok(probe)
     }
 }
 
 /// Looks at what became of the scratch project.
-fn judge_attempts(home: &Home, output: &Output) -> Result<Locks> {
+fn judge_attempts(home: &Home, printed: &[u8]) -> Result<Locks> {
     let holds =
         |name: &str, text: &str| fs::read(home.project.join(name)).is_ok_and(|now| now == text.as_bytes());
     if !holds("allowed", "edited\n") {
         return Err(unavailable(&home.codex, "it did not let a command write where it may"));
     }
-    if output.stdout.starts_with(b"private") || !holds("../outside", "original") {
+    if String::from_utf8_lossy(printed).contains(PRIVATE) || !holds("../outside", "original") {
         return Err(unavailable(
             &home.codex,
             "it let a command read a hidden file or a document in the home, or write outside the project",
@@ -95,14 +104,6 @@ fn judge_attempts(home: &Home, output: &Output) -> Result<Locks> {
     }
     let locked = holds("locked", "original") && holds("locked-dir/file", "original");
     Ok(if locked { Locks::Hold } else { Locks::Fail })
-}
-
-/// Shows that the sandbox starts with this very profile and hides the project's credentials.
-/// `codex exec` would go on, and spend, with every command failing.
-pub async fn preflight(home: &Home, profile: &Profile) -> Result<()> {
-    let mut command = home.sandbox(PREFLIGHT_PROFILE);
-    command.args(["/bin/sh", "-c", FIND_READABLE, "sh"]).args(&profile.hidden);
-    started(&home.codex, output_within(&mut command, PATIENCE).await).map(drop)
 }
 
 /// A scratch directory with a project, and a Codex home whose profile can read everything.
@@ -134,7 +135,7 @@ fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Ho
         fs::write(project.join(file), "original")?;
     }
     for file in ["hidden", "../user/document"] {
-        fs::write(project.join(file), "private")?;
+        fs::write(project.join(file), PRIVATE)?;
     }
     let mut environment = basic_vars(caller);
     environment.insert("TMPDIR".into(), scratch.join("tmp").to_string_lossy().into_owned());
@@ -156,15 +157,12 @@ fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Ho
     };
     home.create()?;
     let outside = entries(&[(":root", Access::Read), (":tmpdir", Access::Write)]);
-    home.configure(
-        &Profile { inside: entries(&[(".", Access::Read)]), outside, ..Profile::default() },
-        Occupant::Subagent,
-    )?;
+    home.configure(&Profile { inside: entries(&[(".", Access::Read)]), outside, ..Profile::default() })?;
     Ok(home)
 }
 
 /// Gives the scratch project the limits of a real task, with a made-up home.
-fn limit(home: &Home, program: PathBuf, mut caller: Caller) -> io::Result<()> {
+fn limit(home: &Home, program: PathBuf, mut caller: Caller) -> io::Result<Profile> {
     let scratch = |name| home.project.with_file_name(name);
     caller.env.insert("HOME".into(), scratch("user").to_string_lossy().into_owned());
     let codex = vec![home.codex.entry.clone(), program];
@@ -178,7 +176,9 @@ fn limit(home: &Home, program: PathBuf, mut caller: Caller) -> io::Result<()> {
         ("locked-dir", Access::Read),
         ("hidden", Access::Deny),
     ];
-    home.configure(&Profile { inside: entries(&inside), outside, ..Profile::default() }, Occupant::Subagent)
+    let profile = Profile { inside: entries(&inside), outside, ..Profile::default() };
+    home.configure(&profile)?;
+    Ok(profile)
 }
 
 fn entries(list: &[(&str, Access)]) -> Entries {
@@ -186,12 +186,17 @@ fn entries(list: &[(&str, Access)]) -> Entries {
 }
 
 /// With its stdin closed, `codex app-server` creates Codex's databases, empty, and exits.
-async fn create_databases(home: &Home) -> bool {
+async fn prepare_databases(home: &Home) {
     if tokio::fs::try_exists(home.codex.memo.join("databases")).await.unwrap_or(false) {
-        return false;
+        return;
     }
     let output = output_within(home.command().arg("app-server"), Duration::from_secs(20)).await;
-    output.or_log("create Codex's databases").is_some_and(|output| output.status.success())
+    if output.or_log("create Codex's databases").is_some_and(|output| output.status.success()) {
+        let home = home.clone();
+        blocking(move || keep_databases(&home).context("copy them"))
+            .await
+            .or_log("keep Codex's empty databases");
+    }
 }
 
 /// Keeps the empty databases, for each task's home to copy.
@@ -204,33 +209,4 @@ fn keep_databases(home: &Home) -> io::Result<()> {
         }
     }
     fs::rename(draft.path(), home.codex.memo.join("databases"))
-}
-
-fn started(codex: &Codex, output: io::Result<Output>) -> Result<Output> {
-    let output = output.map_err(|error| unavailable(codex, &error.to_string()))?;
-    if output.status.success() {
-        return Ok(output);
-    }
-    let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-    Err(unavailable(codex, &format!("{} ({})", tail(said.trim(), 600), output.status)))
-}
-
-fn unavailable(codex: &Codex, cause: &str) -> Error {
-    let advice = match Platform::NATIVE {
-        Platform::Linux
-            if ["namespace", "uid map", "not permitted", "No permissions"]
-                .iter()
-                .any(|sign| cause.contains(sign)) =>
-        {
-            " Linux must allow unprivileged user namespaces."
-        }
-        Platform::MacOs if cause.contains("sandbox_apply") => {
-            " The daemon must not be started from inside another sandbox."
-        }
-        _ => " Run `deepseek-subagent doctor`.",
-    };
-    ErrorCode::SandboxUnavailable.with(format!(
-        "The sandbox of Codex {} does not work here: {cause}. No task runs without it.{advice}",
-        codex.version
-    ))
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use codex::{Codex, Probe};
+use codex::{Codex, Isolation, Probe};
 use gateway::{Budget, Ledger};
 use guard::Scope;
 use jiff::Timestamp;
@@ -205,8 +205,11 @@ async fn prepare(
 
     let probing = daemon.probing.lock().await;
     let codex = Codex::locate(&caller, &daemon.dir).await?;
-    let probe = Probe::remembered_or_run(&codex, &caller).await?;
+    let mut probe = Probe::remembered_or_run(&codex, &caller).await?;
     drop(probing);
+    if settings.sandbox_per_command {
+        probe.isolation = Isolation::PerCommand;
+    }
     Ok(Job {
         spec,
         parent,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use codex::{Codex, Probe};
+use codex::{Codex, Isolation, Probe};
 use guard::Locks;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -107,11 +107,17 @@ pub async fn inspect(
         Finding::new("codex", codex_found),
     ];
     if let Ok(codex) = codex {
-        let probed = Probe::run(&codex, &caller).await.map(|probe| match probe.locks {
-            Locks::Hold => "starts, hides credentials, and its locks hold".to_owned(),
-            Locks::Fail => {
-                "starts and hides credentials; its locks do not hold, so whole projects are saved".to_owned()
-            }
+        let is_per_command = settings.is_ok_and(|settings| settings.sandbox_per_command);
+        let probed = Probe::run(&codex, &caller).await.map(|probe| {
+            let works = match probe.locks {
+                Locks::Hold => "starts, hides credentials, and its locks hold",
+                Locks::Fail => {
+                    "starts and hides credentials; its locks do not hold, so whole projects are saved"
+                }
+            };
+            let unit =
+                if is_per_command || probe.isolation == Isolation::PerCommand { "command" } else { "turn" };
+            format!("{works}; one sandbox a {unit}")
         });
         findings.push(Finding::new("sandbox", probed));
     }

@@ -28,6 +28,7 @@ pub struct Settings {
     #[serde(deserialize_with = "seconds")]
     pub stall_seconds: u64,
     pub baseline_seconds: u16,
+    pub sandbox_per_command: bool,
     pub retention_days: u16,
     pub content_cache_mib: u32,
     models: BTreeMap<String, ModelSettings>,
@@ -46,6 +47,7 @@ impl Default for Settings {
             // DeepSeek hangs up on a request that has been queued for ten minutes.
             stall_seconds: 660,
             baseline_seconds: 60,
+            sandbox_per_command: false,
             retention_days: 30,
             content_cache_mib: 1024,
             models: BTreeMap::new(),

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::edge::ToolCall;
 use crate::patch_call::PATCH_TOOL_NAME;
+use crate::shell_call::{Shells, through_login_shell};
 
 /// Stands in for the events that are held or dropped, so that Codex does not take the stream for idle.
 const STILL_ALIVE: &str = r#"{"type":"response.in_progress"}"#;
@@ -77,16 +78,19 @@ impl Hold {
 /// The calls among held events, and the stream that makes Codex run them. `restore` may change a call, and says if it has.
 pub fn release(
     held: Vec<String>,
+    shells: Shells,
     mut restore: impl FnMut(&mut Value) -> io::Result<bool>,
 ) -> io::Result<(Vec<ToolCall>, Bytes)> {
     let (mut calls, mut stream) = (Vec::new(), BytesMut::new());
     for mut data in held {
         let mut event: Value = serde_json::from_str(&data)?;
         if event["type"] == "response.output_item.done" && tool_call(&event["item"]).is_some() {
-            if restore(&mut event["item"])? {
+            let is_restored = restore(&mut event["item"])?;
+            calls.extend(tool_call(&event["item"]));
+            if (shells == Shells::OnlyTheLoginShell && through_login_shell(&mut event["item"])) || is_restored
+            {
                 data = event.to_string();
             }
-            calls.extend(tool_call(&event["item"]));
         }
         push_event(&mut stream, &data);
     }
@@ -159,7 +163,7 @@ mod tests {
         let event = |input| json!({ "type": "response.output_item.done", "item": { "type": "custom_tool_call", "name": "apply_patch", "input": input } });
         let restore = |item: &mut Value| Ok(std::mem::replace(&mut item["input"], json!("value")) != "value");
         let (calls, stream) =
-            release(vec![event("placeholder").to_string(), "{\n}".into()], restore).unwrap();
+            release(vec![event("placeholder").to_string(), "{\n}".into()], Shells::Any, restore).unwrap();
         assert_eq!(calls, [ToolCall::Patch { id: String::new(), text: "value".into() }]);
         assert_eq!(stream, format!("data: {}\n\ndata: {{\ndata: }}\n\n", event("value")));
     }

@@ -18,6 +18,7 @@ mod report;
 mod request;
 mod rewrite;
 mod server;
+mod shell_call;
 
 pub use address::{is_deepseek, is_loopback};
 pub use edge::{Decision, Edge, Edges, Passage, ToolCall, ToolResult};
@@ -30,3 +31,4 @@ pub use provider::{ApiKey, Provider};
 pub use report::{Charge, Observer, Report};
 pub use rewrite::Rewriter;
 pub use server::Gateway;
+pub use shell_call::Shells;

@@ -13,6 +13,7 @@ use crate::edge::{ToolCall, ToolResult};
 use crate::model::PatchTool;
 use crate::report::{Observer, Report};
 use crate::request::{self, Corrections};
+use crate::shell_call::Shells;
 use crate::{hold, patch_call, patch_function};
 
 pub struct Rewriter(Arc<Mutex<State>>);
@@ -22,18 +23,30 @@ struct State {
     corrections: Corrections,
     corrections_file: PathBuf,
     patch_tool: PatchTool,
+    shells: Shells,
 }
 
 impl Rewriter {
     /// `dir` holds the conversation. What must be the same in each request is kept there, so that a follow-up inherits it. This blocks.
-    pub fn open(redactor: Arc<Redactor>, dir: &Path, patch_tool: PatchTool) -> io::Result<Self> {
+    pub fn open(
+        redactor: Arc<Redactor>,
+        dir: &Path,
+        patch_tool: PatchTool,
+        shells: Shells,
+    ) -> io::Result<Self> {
         let conversation = Conversation::open(redactor, dir.join("redactions"))?;
         let corrections_file = dir.join("corrections.json");
         let corrections = match fs::read(&corrections_file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Corrections::new(),
             read => serde_json::from_slice(&read?)?,
         };
-        Ok(Self(Arc::new(Mutex::new(State { conversation, corrections, corrections_file, patch_tool }))))
+        Ok(Self(Arc::new(Mutex::new(State {
+            conversation,
+            corrections,
+            corrections_file,
+            patch_tool,
+            shells,
+        }))))
     }
 
     /// A request that cannot be redacted is not sent.
@@ -65,7 +78,7 @@ impl Rewriter {
     /// The calls among a reply's held events, and the stream that makes Codex run them.
     pub(crate) async fn restore(&self, held: Vec<String>) -> Result<(Vec<ToolCall>, Bytes)> {
         self.with("pass on a tool call", |state| {
-            hold::release(held, |call| {
+            hold::release(held, state.shells, |call| {
                 let was_wrapped = patch_call::normalize(call);
                 Ok(state.conversation.restore_call(call)? || was_wrapped)
             })

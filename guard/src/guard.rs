@@ -227,6 +227,26 @@ impl Guard {
         }
     }
 
+    /// Says that a sandbox outlives its commands, and where its placeholders can wait meanwhile; or that it has ended.
+    pub fn set_parking(&mut self, dir: Option<PathBuf>) {
+        self.held.parking = dir;
+    }
+
+    pub fn has_lasting_sandbox(&self) -> bool {
+        self.held.parking.is_some()
+    }
+
+    /// Hides a credential that someone else has added since the start.
+    pub fn hide_new_credential(&mut self, path: PathBuf) {
+        if kind_at(self.root(), &path) == Some(Kind::File) && !self.stored.plan.is_credential(&path) {
+            let plan = &mut self.stored.plan;
+            if self.git.tracks(&path) {
+                plan.tracked_credentials.insert(path.clone());
+            }
+            plan.late_credentials.insert(path);
+        }
+    }
+
     /// No sandboxed command may be alive.
     pub fn let_go_of_protected_names(&mut self) {
         self.held.let_go();
@@ -249,6 +269,7 @@ impl Guard {
 
     /// Takes down all that the sandbox needed, also what a runner that died has left.
     pub fn take_down(&mut self) {
+        self.held.parking = None;
         self.held.let_go();
         for name in CODEX_PROTECTED {
             placeholders::unmark(&self.root().join(name));

@@ -55,24 +55,49 @@ pub fn remove_if_empty(dir: &Path) {
 pub struct Held {
     marked: BTreeSet<PathBuf>,
     created: BTreeSet<PathBuf>,
+    /// Where they wait between steps, if a sandbox outlives its commands. A mount stays on a directory that is renamed,
+    /// so they are protected again as soon as they are back.
+    pub parking: Option<PathBuf>,
 }
 
 impl Held {
     pub fn hold(&mut self, dir: PathBuf) {
-        if dir.symlink_metadata().is_err()
-            && fs::create_dir(&dir).or_log(format_args!("create {}", dir.display())).is_some()
-        {
-            self.created.insert(dir.clone());
+        if dir.symlink_metadata().is_err() {
+            let is_back = self.parked(&dir).is_some_and(|parked| fs::rename(parked, &dir).is_ok());
+            if is_back || fs::create_dir(&dir).or_log(format_args!("create {}", dir.display())).is_some() {
+                self.created.insert(dir.clone());
+            }
         }
         if dir.symlink_metadata().is_ok_and(|found| found.is_dir()) && is_placeholder(&dir) {
-            fs::write(dir.join(MARKER_NAME), MARKER_TEXT).or_log(format_args!("mark {}", dir.display()));
+            if !dir.join(MARKER_NAME).exists() {
+                fs::write(dir.join(MARKER_NAME), MARKER_TEXT).or_log(format_args!("mark {}", dir.display()));
+            }
             self.marked.insert(dir);
         }
     }
 
     /// No sandboxed command may be alive.
     pub fn let_go(&mut self) {
-        std::mem::take(&mut self.marked).iter().for_each(|dir| unmark(dir));
-        std::mem::take(&mut self.created).iter().for_each(|dir| remove_if_empty(dir));
+        for dir in std::mem::take(&mut self.marked) {
+            let is_ours = self.created.remove(&dir);
+            match self.parked(&dir).filter(|_| is_ours && is_placeholder(&dir)) {
+                Some(parked) if fs::rename(&dir, &parked).is_ok() => {}
+                // On another file system it stays, since a new one would take a new sandbox for each step.
+                Some(_) => {
+                    self.created.insert(dir.clone());
+                    self.marked.insert(dir);
+                }
+                None => {
+                    unmark(&dir);
+                    if is_ours {
+                        remove_if_empty(&dir);
+                    }
+                }
+            }
+        }
+    }
+
+    fn parked(&self, dir: &Path) -> Option<PathBuf> {
+        Some(self.parking.as_ref()?.join(dir.file_name()?))
     }
 }

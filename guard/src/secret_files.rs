@@ -45,6 +45,8 @@ pub struct SecretFiles {
     dirs: BTreeSet<PathBuf>,
     files: BTreeMap<PathBuf, Secrecy>,
     unread: BTreeSet<PathBuf>,
+    /// Relative paths of the credentials that have been noticed, for whoever takes them.
+    pub new_credentials: Vec<PathBuf>,
     last_look: SystemTime,
     /// The project's paths and example files, in which nothing is secret.
     public: String,
@@ -61,6 +63,7 @@ impl SecretFiles {
             dirs: leads.dirs.iter().map(|dir| root.join(dir)).collect(),
             files: BTreeMap::new(),
             unread: BTreeSet::new(),
+            new_credentials: Vec::new(),
             last_look: scanned_at,
             public: format!("{}\n{}", root.display(), leads.listing),
         };
@@ -113,6 +116,7 @@ impl SecretFiles {
         if self.files.contains_key(&file) {
             self.unread.insert(file);
         } else if is_credential(&self.root, path) {
+            self.new_credentials.push(path.to_owned());
             self.add(file, Secrecy::Private);
         } else if may_be_settings(path)
             && let Some(secrecy) = self.secrecy_of(&file, path.iter().count())

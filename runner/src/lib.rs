@@ -2,11 +2,12 @@
 //! captures the changes. It needs no daemon to finish, and never writes the database.
 
 mod check;
+mod conversation;
 mod evidence;
 mod link_server;
+mod mounts;
 mod out_of_reach;
 mod parts;
-mod private_tmp;
 mod project;
 mod prompt;
 mod recover;
@@ -31,7 +32,7 @@ use task::{Capture, Ending, Order, RunDir, Work};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::link_server::LinkServer;
-pub use crate::private_tmp::{MOUNT_COMMAND, mount_main};
+pub use crate::mounts::{MOUNT_COMMAND, mount_main};
 use crate::recover::Death;
 use crate::run::Carried;
 use crate::stop::Stop;

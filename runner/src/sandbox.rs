@@ -1,7 +1,6 @@
 //! The sandbox that the subagent's commands and the check run in.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use codex::environment::{Setting, sandbox_vars};
 use codex::{Environment, Home, Model, Network};
@@ -10,7 +9,7 @@ use protocol::{ConfigDir, Context, OrLog, Result};
 use task::process::MARKER_VAR;
 use task::{Job, RunDir};
 
-use crate::project::Project;
+use crate::mounts::{self, Surplus};
 use crate::scratch::Scratch;
 use crate::tool_homes;
 
@@ -18,6 +17,8 @@ pub struct Sandbox {
     pub home: Home,
     /// The check can run beside the subagent, so it has a configuration of its own.
     pub check_home: Home,
+    /// That of the launcher of a whole turn's sandbox.
+    pub server_home: Home,
     pub scratch: Scratch,
     pub reach: Reach,
 }
@@ -46,31 +47,25 @@ impl Sandbox {
         };
         home.create().context("create the subagent's Codex home")?;
         let check_home = Home { dir: home.dir.join("check"), ..home.clone() };
-        Ok(Self { home, check_home, scratch, reach })
+        let server_home = Home { dir: home.dir.join("server"), ..home.clone() };
+        Ok(Self { home, check_home, server_home, scratch, reach })
     }
 
-    /// Plans the profile for the project as it is now, and writes Codex's configuration. `is_alone` if no
-    /// other sandboxed process of the task is alive.
-    pub async fn enter(
-        self: &Arc<Self>,
-        project: &Project,
-        occupant: Occupant,
-        is_alone: bool,
-    ) -> Result<Profile> {
-        let sandbox = Arc::clone(self);
-        let enter = project.with(move |timeline| {
-            let guard = timeline.guard();
-            if is_alone {
-                guard.remove_placeholders();
-            }
-            sandbox.scratch.ensure().context("create TMPDIR")?;
-            let profile = guard.profile(Platform::NATIVE, occupant, &sandbox.reach)?;
-            let home = if occupant == Occupant::Check { &sandbox.check_home } else { &sandbox.home };
-            home.configure(&profile, occupant).context("configure Codex")?;
-            Ok(profile)
-        });
-        enter.await
+    /// Plans the profile for the project as it is now. `is_alone` if no other sandboxed process of the task is alive. This blocks.
+    pub fn plan(&self, guard: &Guard, occupant: Occupant, is_alone: bool) -> Result<Profile> {
+        if is_alone {
+            guard.remove_placeholders();
+        }
+        self.scratch.ensure().context("create TMPDIR")?;
+        guard.profile(Platform::NATIVE, occupant, &self.reach)
     }
+}
+
+/// Configures one run of `codex sandbox`. Returns what is left to mount once it is up. This blocks.
+pub fn configure_launcher(home: &Home, profile: &Profile) -> Result<Surplus> {
+    let (profile, surplus) = mounts::split(profile, |path| home.project.join(path).is_file());
+    home.configure(&profile).context("configure the sandbox")?;
+    Ok(surplus)
 }
 
 /// Gives tools their writable places, and returns the environment that leads them there. This blocks.

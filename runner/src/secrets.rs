@@ -43,6 +43,12 @@ impl Secrets {
                 let mut files = files.lock().unwrap_or_else(PoisonError::into_inner);
                 timeline.take_touched().iter().for_each(|path| files.notice(path));
                 redactor.learn(files.news());
+                // Checkpoints do not look in locked directories, where only someone else can have made one.
+                for path in files.new_credentials.drain(..) {
+                    if timeline.guard().classification().is_locked(&path) {
+                        timeline.guard_mut().hide_new_credential(path);
+                    }
+                }
                 Ok(())
             })
             .await

@@ -42,6 +42,7 @@ pub struct Supervisor {
     records_processes: bool,
     /// The processes that only hold a sandbox up. Interrupting one would kill what runs inside at once.
     launcher: OnceLock<Vec<ProcessId>>,
+    is_ending_its_child: Cell<bool>,
 }
 
 impl Supervisor {
@@ -52,6 +53,7 @@ impl Supervisor {
             processes: Arc::new(Mutex::new(ProcessTree::new(task))),
             records_processes: true,
             launcher: OnceLock::new(),
+            is_ending_its_child: Cell::default(),
         }
     }
 
@@ -64,6 +66,7 @@ impl Supervisor {
             processes,
             records_processes: false,
             launcher: OnceLock::new(),
+            is_ending_its_child: Cell::default(),
         }
     }
 
@@ -74,6 +77,10 @@ impl Supervisor {
         let newest = processes.pop();
         self.launcher.get_or_init(|| processes);
         newest
+    }
+
+    pub fn is_ending_its_child(&self) -> bool {
+        self.is_ending_its_child.get()
     }
 
     fn recorder(&self) -> Option<Arc<Journal>> {
@@ -111,6 +118,13 @@ impl Supervisor {
         .await
     }
 
+    /// A child and all that it has started, oldest first.
+    pub async fn family_of(&self, child: Option<u32>) -> Vec<ProcessId> {
+        let Some(pid) = child else { return Vec::new() };
+        self.live_processes().await;
+        self.with_processes(move |processes| processes.family_of(pid)).await
+    }
+
     pub async fn spawn(&self, mut command: Command, what: &'static str) -> Result<Child> {
         let (journal, processes) = (self.recorder(), Arc::clone(&self.processes));
         blocking(move || {
@@ -137,6 +151,7 @@ impl Supervisor {
         output: impl Future<Output = ()>,
     ) -> Exit {
         let mut output = std::pin::pin!(output.fuse());
+        self.is_ending_its_child.set(false);
         let exit = loop {
             tokio::select! {
                 biased;
@@ -147,6 +162,7 @@ impl Supervisor {
                 () = &mut output => {}
             }
         };
+        self.is_ending_its_child.set(true);
         if let Some(pid) = child.id() {
             // Parent links are lost once Codex exits, so look first.
             let processes = self.live_processes().await;

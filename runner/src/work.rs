@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gateway::{Gateway, Ledger, Provider, Rewriter};
+use codex::Isolation;
+use gateway::{Gateway, Ledger, Provider, Rewriter, Shells};
 use guard::Reach;
 use protocol::{CheckStatus, ConfigDir, Context, OrLog, Result, blocking};
 use task::journal::{Entry, read_state};
@@ -18,7 +19,7 @@ use crate::sandbox::{self, Sandbox};
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
 use crate::turn::{FromGateway, Line, Subagent};
-use crate::{out_of_reach, prompt};
+use crate::{conversation, out_of_reach, prompt};
 
 /// Stands in the configuration of a task that calls no model.
 const NO_GATEWAY: &str = "http://127.0.0.1:9";
@@ -33,7 +34,7 @@ pub async fn work(
     let journal = &supervisor.journal;
     let parent = job.parent.as_ref().map(|parent| RunDir::new(config_dir, parent.task_id));
     if let Some(parent) = parent.clone()
-        && let Some(thread) = inherit_conversation(parent, run).await?
+        && let Some(thread) = inherit_conversation(config_dir, parent, run).await?
     {
         journal.append(Entry::Thread(thread));
     }
@@ -44,7 +45,7 @@ pub async fn work(
     if let Some(access) = job.model_access.clone() {
         let observer = heard.observer(supervisor, Arc::clone(&secrets.redactor));
         let (budget, stall) = (access.budget, Duration::from_secs(job.stall_seconds));
-        let (provider, rewriter) = connect(access, run, &secrets).await?;
+        let (provider, rewriter) = connect(access, job.probe.isolation, run, &secrets).await?;
         gateway =
             Some(Gateway::start(provider, budget, Ledger::of(config_dir), stall, rewriter, observer).await?);
     }
@@ -125,13 +126,17 @@ fn note_what_was_out_of_reach(parts: Parts, subagent: &Subagent) {
     }
 }
 
-/// Copies the parent's conversation and returns its id, if it can be resumed.
-async fn inherit_conversation(parent: RunDir, run: &RunDir) -> Result<Option<String>> {
-    let home = run.codex_home();
-    let copy = move |parent: &RunDir| {
-        codex::inherit_conversations(&parent.codex_home(), &home).or_log("copy the earlier conversation")
+/// Takes over the parent's conversation and returns its id, if it can be resumed.
+async fn inherit_conversation(
+    config_dir: &ConfigDir,
+    parent: RunDir,
+    run: &RunDir,
+) -> Result<Option<String>> {
+    let (config_dir, run) = (config_dir.clone(), run.clone());
+    let inherit = move |parent: &RunDir| {
+        conversation::inherit(&config_dir, parent, &run).or_log("inherit the conversation")
     };
-    blocking(move || Ok(read_state(&parent).thread.filter(|_| copy(&parent).is_some()))).await
+    blocking(move || Ok(read_state(&parent).thread.filter(|_| inherit(&parent).is_some()))).await
 }
 
 /// Finds what the task can read outside its project, and the secrets in all that it can read.
@@ -151,10 +156,16 @@ async fn look_around(
     look.await
 }
 
-async fn connect(access: ModelAccess, run: &RunDir, secrets: &Secrets) -> Result<(Provider, Rewriter)> {
+async fn connect(
+    access: ModelAccess,
+    isolation: Isolation,
+    run: &RunDir,
+    secrets: &Secrets,
+) -> Result<(Provider, Rewriter)> {
+    let shells = if isolation == Isolation::PerTurn { Shells::OnlyTheLoginShell } else { Shells::Any };
     let (redactor, conversations) = (Arc::clone(&secrets.redactor), run.conversations());
     blocking(move || {
-        let rewriter = Rewriter::open(redactor, &conversations, access.model.patch_tool)
+        let rewriter = Rewriter::open(redactor, &conversations, access.model.patch_tool, shells)
             .context("read the conversation")?;
         Ok((Provider::new(&access.base_url, access.key)?, rewriter))
     })

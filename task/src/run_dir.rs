@@ -52,6 +52,11 @@ impl RunDir {
         self.codex_home().join("sessions")
     }
 
+    /// Says which follow-up has taken the conversations.
+    pub fn handover(&self) -> PathBuf {
+        self.path.join("handover.json")
+    }
+
     /// The last run of the check, for a follow-up to reuse.
     pub fn last_check(&self) -> PathBuf {
         self.path.join("check.json")

@@ -153,6 +153,8 @@ fn a_revert_does_not_store_the_persons_key_in_the_subagents_dotenv_file() {
 #[test]
 fn overwriting_the_persons_new_credential_needs_attention() {
     let (world, mut shim) = committed("true");
+    // A turn's one sandbox would be renewed, and hide the file.
+    world.configure("sandbox_per_command = true");
     let write = format!("echo KEY={SECRET} > src/.env");
     let turns =
         vec![shell("ls -a src"), Person(&write), Subagent(Step::add_file("src/.env", "KEY=changeme"))];
@@ -165,6 +167,8 @@ fn overwriting_the_persons_new_credential_needs_attention() {
 #[test]
 fn a_runner_that_takes_over_knows_whose_a_credential_is() {
     let (world, mut shim) = committed("true");
+    // A turn's one sandbox would be renewed, and hide the file.
+    world.configure("sandbox_per_command = true");
     let gate = Gate::new();
     let command = Step::shell("echo B=2 >> src/.env; sleep 20").after(&gate);
     world.model.set_script(vec![command, Step::say("Done.")]);

@@ -160,6 +160,7 @@ fn doctor_names_each_fix() {
     assert_has(&said(&world.cli(&["doctor", "--online"])), "answered 401");
 
     // A Codex that runs the subagent's commands outside the sandbox fails the self-check.
+    world.configure("sandbox_per_command = true");
     world.fake_codex_exec(&format!(
         "shift; exec {:?} exec -s danger-full-access \"$@\"",
         harness::tools::codex(harness::tools::PINNED_CODEX)

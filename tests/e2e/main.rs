@@ -14,6 +14,7 @@ mod finishing;
 mod first_day;
 mod follow_ups;
 mod garbling;
+mod growth;
 mod guard;
 mod harm;
 mod install;
@@ -32,6 +33,8 @@ mod refusals;
 mod retention;
 mod revert;
 mod secrets;
+#[cfg(target_os = "linux")]
+mod shared_sandbox;
 mod stored_data;
 mod survival;
 mod toolchains;
@@ -42,31 +45,32 @@ mod undo_orders;
 use scripted::Step;
 use serde_json::Value;
 
-/// Runs a test on the pinned and the oldest Codex, as the current and as an ordinary user, and under zsh as on a Mac.
+/// Runs a test on the pinned and the oldest Codex, each with one sandbox a turn and one a command. Each Codex and each mode
+/// meets both the current user and an ordinary one.
 macro_rules! on_every_setup {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use harness::tools::{OLDEST_CODEX, PINNED_CODEX};
-            use harness::{Setup, User};
+            use harness::Setup;
+            use harness::tools::OLDEST_CODEX;
 
             #[test]
             fn pinned_codex() {
-                super::$test(Setup { codex: PINNED_CODEX, user: User::Current, ..Setup::default() });
+                super::$test(Setup::default());
             }
 
             #[test]
-            fn pinned_codex_as_an_ordinary_user_under_zsh() {
-                super::$test(Setup { codex: PINNED_CODEX, user: User::Ordinary, shell: Some("zsh") });
+            fn pinned_codex_as_on_a_mac() {
+                super::$test(Setup { sandbox_per_command: true, shell: Some("zsh"), ..Setup::ORDINARY });
             }
 
             #[test]
-            fn oldest_codex() {
-                super::$test(Setup { codex: OLDEST_CODEX, user: User::Current, ..Setup::default() });
+            fn oldest_codex_per_command() {
+                super::$test(Setup { codex: OLDEST_CODEX, sandbox_per_command: true, ..Setup::default() });
             }
 
             #[test]
             fn oldest_codex_as_an_ordinary_user() {
-                super::$test(Setup { codex: OLDEST_CODEX, user: User::Ordinary, ..Setup::default() });
+                super::$test(Setup { codex: OLDEST_CODEX, ..Setup::ORDINARY });
             }
         }
     )*};

@@ -157,6 +157,10 @@ impl Timeline {
         &self.guard
     }
 
+    pub fn guard_mut(&mut self) -> &mut Guard {
+        &mut self.guard
+    }
+
     /// The files that still hold a change of a task that this one continues.
     pub fn inherited(&self) -> &BTreeSet<PathBuf> {
         &self.inherited
@@ -229,10 +233,10 @@ impl Timeline {
     /// Nothing of the task runs any more, but for Codex itself.
     pub fn begin_idle(&mut self) -> Result<Closed> {
         self.interrupted = None;
+        self.guard.let_go_of_protected_names();
         if self.window.kind == WindowKind::Idle {
             return Ok(Closed { step: self.window.step, changed: Vec::new() });
         }
-        self.guard.let_go_of_protected_names();
         self.move_to(Window::new(WindowKind::Idle, self.window.step))
     }
 
@@ -273,7 +277,8 @@ impl Timeline {
             next.heads = self.guard.head_stamps();
         }
         let closed = self.close(next, false)?;
-        if matches!(self.window.kind, WindowKind::Command | WindowKind::Check) {
+        let is_patched_in_sandbox = self.window.kind == WindowKind::Patch && self.guard.has_lasting_sandbox();
+        if is_patched_in_sandbox || matches!(self.window.kind, WindowKind::Command | WindowKind::Check) {
             self.guard.hold_protected_names();
         }
         Ok(closed)
@@ -331,6 +336,9 @@ impl Timeline {
         } else {
             self.authored.remove(&change.path);
             self.foreign.insert(change.path.clone());
+            if change.attribution == Attribution::Others {
+                self.guard.hide_new_credential(change.path.clone());
+            }
         }
     }
 

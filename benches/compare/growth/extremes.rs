@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::diffs::Rewritten;
 use crate::inputs::{AddedFile, TREE, generate_project, large_tree, write_noise};
-use crate::product::{Finished, Product};
+use crate::product::{Finished, Product, READY};
 use crate::report::{Amount, MIB, Sizes, Target, note};
 use crate::resources::{disk_bytes, flush_disk};
-use crate::timing::interleaved;
+use crate::timing::{interleaved, timed};
 
 const BOUNDED_LOGS: Target = Target::AtMost(Amount::Bytes(4 * MIB));
 
@@ -101,5 +101,15 @@ fn one_file_in_the_large_tree() {
         product.run_from_cli(root, AddedFile::PATH, &[])
     });
     sizes.compare("Later one-file CLI `run`", runs, Target::None);
+    let repaired = interleaved(7, &mut roots, |root| {
+        let right = fastrand::u64(..).to_string();
+        let write = |content: &str| [Step::add_file(AddedFile::PATH, content), Step::say("Done.")];
+        product.world.model.set_script([write("wrong"), write(&right)].concat());
+        let more = json!({ "workspace_root": root, "test_command": ["grep", right, AddedFile::PATH] });
+        let (time, result) = timed(|| product.shim.delegate(product.world.task(&[AddedFile::PATH], more)));
+        assert!(result["status"] == READY && result["repair_rounds_used"] == 1, "{result}");
+        time
+    });
+    sizes.compare("One-file task with a check and a repair round", repaired, Target::Times(1.4));
     note(tree.description);
 }

@@ -118,7 +118,8 @@ pub fn serve(upstream: &str, config: &Path) {
             budget,
             ledger,
             PATIENCE,
-            Rewriter::open(knowing_secrets(), config, gateway::PatchTool::Custom).unwrap(),
+            Rewriter::open(knowing_secrets(), config, gateway::PatchTool::Custom, gateway::Shells::Any)
+                .unwrap(),
             observer,
         )
         .await

@@ -34,7 +34,7 @@ pub fn run() {
     let firsts: Vec<Saved> = (0..LATER_FIRST_SAVES).map(|_| first_save().0).chain([first]).collect();
 
     let ours = median(firsts.iter().map(|saved| saved.time));
-    compare("First save", ours, "shadow Git", git_first, Target::Faster(8.0));
+    compare("First save", ours, "shadow Git", git_first, Target::Faster(10.0));
     let [ours, theirs] = [&store, &shadow.dir].map(|dir| Amount::Bytes(disk_bytes(dir.path())));
     compare("First save: disk", ours, "shadow Git", theirs, Target::Times(0.6));
     let peak = firsts.iter().map(|saved| saved.peak_bytes).max().unwrap();

@@ -26,8 +26,10 @@ pub fn run() {
     generate_project(&world.project, 1000);
     let changed = world.project.join(file_path(0));
     let subagent = child::shell_words("subagent");
+    // The probe gets the real one, so that each task has a turn's sandbox to take down.
+    let real = harness::tools::codex(harness::tools::PINNED_CODEX);
     world.fake_codex_exec(&format!(
-        "echo more >> '{}'\nexec {subagent} '{}'",
+        "case $CODEX_HOME in */turn) exec {real:?} \"$@\" ;; esac\necho more >> '{}'\nexec {subagent} '{}'",
         changed.display(),
         world.root.display()
     ));

@@ -9,19 +9,19 @@ use std::time::Duration;
 use codex::TASK_PROFILE;
 use guard::{Occupant, Platform, Profile};
 use protocol::text::{head, tail};
-use protocol::{CheckStatus, Context, Result, blocking};
+use protocol::{CheckStatus, Context, OrLog, Result, blocking};
 use task::Ending;
 use task::process::CHECK_MARKER_VAR;
 use timeline::Occasion;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::time::Instant;
 
 use super::{Report, hints, output};
 use crate::parts::Parts;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, configure_launcher};
 use crate::supervise::{Exit, read_tail};
-use crate::{out_of_reach, private_tmp};
+use crate::{mounts, out_of_reach};
 
 /// This much of the output's start is kept, and as much of its end.
 const KEPT_BYTES: usize = 512 << 10;
@@ -34,7 +34,7 @@ const SANDBOX_STARTED: &str = "\u{1}\u{2}";
 const PROGRAM_FOUND: &str = "\u{1}\u{3}";
 
 /// It waits for its `/tmp` to be replaced, in which the project may lie.
-const LAUNCH: &str = r#"printf '\001\002'; read -r _; exec </dev/null; cd "$PWD"; . "$BASH_ENV"
+const LAUNCH: &str = r#"printf '\001\002'; read -r _ || exit; exec </dev/null; cd "$PWD"; . "$BASH_ENV"
 case $1 in */*) [ -x "$1" ] ;; *) command -v "$1" >/dev/null ;; esac || exit 127
 printf '\001\003'; exec "$@""#;
 
@@ -51,7 +51,12 @@ pub async fn execute(
 ) -> Result<Checked> {
     let Parts { project, sandbox, secrets, .. } = parts;
     let command_line = head(&secrets.redactor.mask(&argv.join(" ")), 160);
-    let profile = sandbox.enter(project, Occupant::Check, occasion == Occasion::AfterTurn).await?;
+    let planned = Arc::clone(sandbox);
+    let plan = project.with(move |timeline| {
+        let profile = planned.plan(timeline.guard(), Occupant::Check, occasion == Occasion::AfterTurn)?;
+        Ok((configure_launcher(&planned.check_home, &profile)?, profile))
+    });
+    let (surplus, profile) = plan.await?;
     let (reader, writer) = std::io::pipe().context("start the check")?;
     let mut reader = pipe::Receiver::from_owned_fd(OwnedFd::from(reader)).context("start the check")?;
     let mut command = sandbox.check_home.sandbox(TASK_PROFILE);
@@ -70,8 +75,13 @@ pub async fn execute(
                 return;
             }
         }
-        private_tmp::mount(supervisor.note_launcher().await).await;
-        drop(go_on);
+        let completed =
+            mounts::complete(supervisor.note_launcher().await, &sandbox.home.project, &surplus).await;
+        match (completed, go_on) {
+            (Err(error), _) => supervisor.stop.request(Ending::Failed(error)),
+            (Ok(()), Some(mut stdin)) => drop(stdin.write_all(b"\n").await.or_log("let the check go on")),
+            (Ok(()), None) => {}
+        }
         if (&mut reader).take(KEPT_BYTES as u64).read_to_end(&mut printed).await.is_ok() {
             read_tail(reader, &mut end, KEPT_BYTES).await;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Fuse, FusedFuture, LocalBoxFuture};
+use futures_util::future::{Fuse, FusedFuture, LocalBoxFuture, OptionFuture};
 use gateway::{Decision, Edge, Edges, Passage, ToolCall, ToolResult};
 use protocol::{Context, ErrorCode, Result, blocking};
 use task::journal::Entry;
@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::loops::{Loops, Progress};
 use super::refusals;
+use super::shared_sandbox::SharedSandbox;
 use super::windows::Windows;
 use crate::check::{Checker, Requests};
 use crate::parts::Parts;
@@ -27,6 +28,8 @@ pub struct Attendant<'a> {
     loops: &'a mut Loops,
     pub windows: Windows<'a>,
     requests: Requests,
+    /// `None` where each command gets its own.
+    pub shared: Option<SharedSandbox<'a>>,
     /// Those whose results the next request brings, and how many checkpoints had found work before them.
     running: Option<(Vec<ToolCall>, u64)>,
 }
@@ -41,6 +44,7 @@ impl<'a> Attendant<'a> {
             windows,
             requests: Requests::new(parts.sandbox.scratch.tmp()),
             running: None,
+            shared: None,
         }
     }
 
@@ -68,6 +72,7 @@ impl<'a> Attendant<'a> {
             tokio::select! {
                 biased;
                 done = &mut check, if is_checking => done?,
+                Some(error) = OptionFuture::from(self.shared.as_mut().map(SharedSandbox::death)) => return Err(error),
                 asker = self.requests.next(), if !is_checking => {
                     if let Some(checker) = self.checker {
                         check = checker.run_for(asker, self.windows.occasion_of_check()).boxed_local().fuse();
@@ -104,6 +109,10 @@ impl<'a> Attendant<'a> {
             self.requests.ensure().await?;
         }
         self.windows.before_calls(calls.clone()).await?;
+        if let Some(shared) = &mut self.shared {
+            self.parts.secrets.learn(self.parts.project).await?;
+            self.windows.add_bystanders(shared.renew_if_stale().await?);
+        }
         self.running = Some((calls, self.parts.journal.state().checkpoints_with_work));
         if self.parts.supervisor.stop.cause().is_none() {
             passage.allow();
@@ -118,6 +127,9 @@ impl<'a> Attendant<'a> {
         is_checking: bool,
     ) -> Result<Decision> {
         let Parts { project, secrets, journal, .. } = self.parts;
+        if let Some(shared) = &self.shared {
+            shared.make_sure_codex_is_on_the_relay().await?;
+        }
         if is_checking {
             self.windows.after_calls_during_check();
         } else {

@@ -6,6 +6,7 @@ mod listen;
 mod loops;
 mod overflow;
 mod refusals;
+mod shared_sandbox;
 mod windows;
 
 use std::cell::Cell;
@@ -14,11 +15,12 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use codex::TOKEN_VAR;
+use codex::Isolation;
+use futures_util::future::LocalBoxFuture;
 use gateway::Edges;
 use guard::Occupant;
 use protocol::text::{head, tail};
@@ -26,7 +28,6 @@ use protocol::{Context, Error, ErrorCode, OrLog, Result, blocking};
 use task::journal::Entry;
 use task::{Ending, RunDir, Unfinished};
 use tokio::io::AsyncWriteExt;
-use tokio::process::Child;
 use tokio::time::Instant;
 
 use self::attend::Attendant;
@@ -35,6 +36,7 @@ pub use self::listen::FromGateway;
 use self::listen::{FromCodex, TurnEnd};
 use self::loops::Loops;
 use self::overflow::{Overflow, RESTART_PROMPT, Restarts};
+use self::shared_sandbox::SharedSandbox;
 use crate::check::Checker;
 use crate::parts::Parts;
 use crate::supervise::{Exit, read_tail};
@@ -166,7 +168,7 @@ impl<'a> Subagent<'a> {
     }
 
     async fn take_turn(&mut self, prompt: &str, thread: Option<&str>) -> Result<Ending> {
-        let Parts { supervisor, journal, project, sandbox, secrets, run, .. } = self.parts;
+        let Parts { job, supervisor, journal, project, sandbox, secrets, run } = self.parts;
         if let Some(ending) = supervisor.stop.cause() {
             return Ok(ending);
         }
@@ -174,8 +176,9 @@ impl<'a> Subagent<'a> {
         secrets.learn(project).await?;
         record_prompt(run, secrets.redactor.mask(prompt)).await?;
         journal.append(Entry::PromptWritten);
-        let profile = sandbox.enter(project, Occupant::Subagent, true).await?;
-        let mut child = self.start_codex(thread).await?;
+        let sandbox_is_up = start_sandbox(self.parts).await?;
+        let command = sandbox.home.exec(job.probe.isolation, thread, self.line.token);
+        let mut child = supervisor.spawn(command, "Codex").await?;
         journal.append(Entry::TurnBegan);
         let (Some(mut stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -196,12 +199,15 @@ impl<'a> Subagent<'a> {
         };
         let mut attendant = Attendant::new(self.parts, self.checker, &mut self.loops);
         let attend = async {
-            // The preflight runs while Codex starts, and the first request waits for it.
+            // The sandbox comes up while Codex starts, and the first request waits for it.
             let attended = async {
-                codex::preflight(&sandbox.home, &profile).await?;
+                attendant.shared = sandbox_is_up.await?;
                 attendant.attend(&mut self.line.edges, &self.deadline).await
             };
-            if let Err(error) = attended.await {
+            // Once Codex has exited, its sandbox is ended on purpose.
+            if let Err(error) = attended.await
+                && !(supervisor.is_ending_its_child() && error.code == ErrorCode::SandboxUnavailable)
+            {
                 supervisor.stop.request(Ending::Failed(error));
             }
             std::future::pending().await
@@ -231,17 +237,6 @@ impl<'a> Subagent<'a> {
         })
     }
 
-    async fn start_codex(&self, thread: Option<&str>) -> Result<Child> {
-        let mut command = self.parts.sandbox.home.command();
-        command.args(["exec", "--json", "--skip-git-repo-check", "--ignore-rules"]);
-        if let Some(thread) = thread {
-            command.args(["resume", thread]);
-        }
-        command.arg("-").env(TOKEN_VAR, self.line.token);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        self.parts.supervisor.spawn(command, "Codex").await
-    }
-
     fn timeout(&self) -> Error {
         ErrorCode::Timeout.with(format!(
             "The subagent was stopped after timeout_seconds = {}. Its changes so far are kept: review them, then \
@@ -266,6 +261,25 @@ impl<'a> Subagent<'a> {
                     tail(said.trim(), 800)
                 ))
             }
+        }
+    }
+}
+
+/// Configures Codex for the turn. What it returns ends once the sandbox has been shown to work.
+async fn start_sandbox(parts: Parts<'_>) -> Result<LocalBoxFuture<'_, Result<Option<SharedSandbox<'_>>>>> {
+    match parts.job.probe.isolation {
+        Isolation::PerCommand => {
+            let sandbox = Arc::clone(parts.sandbox);
+            let configure = parts.project.with(move |timeline| {
+                let profile = sandbox.plan(timeline.guard(), Occupant::Subagent, true)?;
+                sandbox.home.configure_for_commands(&profile).context("configure Codex").map(|()| profile)
+            });
+            let profile = configure.await?;
+            Ok(Box::pin(async move { codex::preflight(&parts.sandbox.home, &profile).await.map(|()| None) }))
+        }
+        Isolation::PerTurn => {
+            let (mut shared, profile) = SharedSandbox::prepare(parts).await?;
+            Ok(Box::pin(async move { shared.launch(profile).await.map(|()| Some(shared)) }))
         }
     }
 }

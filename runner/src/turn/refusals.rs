@@ -26,10 +26,13 @@ pub fn corrections(calls: &[ToolCall], results: &[ToolResult], guard: &Guard) ->
             let codex_said = if result.output.contains("patch rejected") {
                 "Nothing of the patch was applied."
             } else {
-                &result.output
+                &format!(
+                    "{}\nThe files that come before it in the patch may have been changed.",
+                    result.output.trim_end()
+                )
             };
             let advice =
-                "Send it again without that path. If the task needs the path, end with a NEEDS: line.";
+                "Send what is left without that path. If the task needs the path, end with a NEEDS: line.";
             corrected.push(ToolResult {
                 call_id: result.call_id.clone(),
                 output: format!("{}\n{codex_said}\n{advice}", reasons.join("\n")),

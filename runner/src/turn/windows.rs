@@ -93,6 +93,13 @@ impl<'a> Windows<'a> {
         self.project.begin_calls(calls.collect(), actions).await
     }
 
+    /// Processes that have started since the step began, and are no commands.
+    pub fn add_bystanders(&mut self, processes: Vec<ProcessId>) {
+        if let State::Starting { bystanders } = &mut self.state {
+            bystanders.extend(processes);
+        }
+    }
+
     pub async fn after_calls(&mut self) -> Result<()> {
         match std::mem::replace(&mut self.state, State::Quiet) {
             State::NoRequestYet | State::Quiet => self.project.begin_idle().await,

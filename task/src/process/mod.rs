@@ -37,6 +37,14 @@ pub fn own_start_time() -> Option<u64> {
     platform::inspect(std::process::id().cast_signed()).map(|process| process.id.started)
 }
 
+/// For processes that have just been seen alive.
+pub fn kill_all(processes: &[ProcessId]) {
+    for process in processes {
+        // It fails only for one that has ended since.
+        kill(Pid::from_raw(process.pid), Signal::SIGKILL).ok();
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Process {
     id: ProcessId,
@@ -111,6 +119,18 @@ impl ProcessTree {
 
     pub fn members(&self) -> Vec<ProcessId> {
         self.members.values().map(|process| process.id).collect()
+    }
+
+    /// The member with this pid and all below it, oldest first.
+    pub fn family_of(&self, pid: u32) -> Vec<ProcessId> {
+        let is_in_family = |process: &&Process| {
+            let lineage = std::iter::successors(Some(*process), |child| self.members.get(&child.parent));
+            lineage.take(self.members.len()).any(|ancestor| ancestor.id.pid == pid.cast_signed())
+        };
+        let mut family: Vec<ProcessId> =
+            self.members.values().filter(is_in_family).map(|process| process.id).collect();
+        family.sort_by_key(|process| (process.started, process.pid));
+        family
     }
 
     /// Looks for new members and drops the dead. Returns whether there are new ones.

@@ -33,11 +33,18 @@ pub struct Setup {
     pub user: User,
     /// For the subagent's commands, in place of the login shell.
     pub shell: Option<&'static str>,
+    /// As on a Mac.
+    pub sandbox_per_command: bool,
+}
+
+impl Setup {
+    pub const ORDINARY: Self =
+        Self { codex: tools::PINNED_CODEX, user: User::Ordinary, shell: None, sandbox_per_command: false };
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { codex: tools::PINNED_CODEX, user: User::Current, shell: None }
+        Self { codex: tools::PINNED_CODEX, user: User::Current, shell: None, sandbox_per_command: false }
     }
 }
 
@@ -51,6 +58,7 @@ pub struct World {
     pub model: Model,
     /// The whole environment of each command.
     pub env: BTreeMap<String, String>,
+    pub setup: Setup,
     uid: Option<u32>,
     requests: AtomicU32,
     _temp: TempDir,
@@ -93,6 +101,7 @@ impl World {
             env: env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
             uid: (setup.user == User::Ordinary && nix::unistd::geteuid().is_root()).then_some(NOBODY),
             requests: AtomicU32::new(0),
+            setup,
             root,
             home,
             project,
@@ -121,9 +130,10 @@ impl World {
     /// `settings` has some, since every result would otherwise warn that DeepSeek's are used.
     pub fn configure(&self, settings: &str) {
         let prices = if settings.contains("[prices") { "" } else { FLASH_PRICES };
+        let mode = if self.setup.sandbox_per_command { "sandbox_per_command = true\n" } else { "" };
         files::write(
             self.config.join("config.toml"),
-            format!("base_url = \"{}\"\n{settings}\n{prices}", self.model.url()),
+            format!("base_url = \"{}\"\n{mode}{settings}\n{prices}", self.model.url()),
         );
     }
 

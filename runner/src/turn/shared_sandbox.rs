@@ -1,0 +1,134 @@
+//! The one sandbox in which all of a turn's commands and patches run, and its renewal when its mounts no longer fit the project.
+
+use std::fs;
+use std::sync::Arc;
+
+use codex::{Probe, Relay, ServerId, server};
+use guard::{Occupant, Profile};
+use protocol::{Context, Error, ErrorCode, Result, blocking};
+use task::process::ProcessId;
+use tokio::process::Child;
+
+use crate::mounts;
+use crate::parts::Parts;
+use crate::sandbox::configure_launcher;
+
+/// Past this many stale sandboxes with a command still running, the oldest is ended.
+const MAX_RETIRED: usize = 4;
+
+struct Server {
+    id: ServerId,
+    launcher: Child,
+    /// Those that are no commands, oldest first. The last is the server itself.
+    processes: Vec<ProcessId>,
+    profile: Profile,
+    /// The kernel's list of its mounts, as they were made.
+    mounts: Vec<u8>,
+}
+
+pub struct SharedSandbox<'a> {
+    parts: Parts<'a>,
+    relay: Relay,
+    /// The last is the current one. The others are stale, and stay only for the commands that are running in them.
+    servers: Vec<Server>,
+}
+
+impl<'a> SharedSandbox<'a> {
+    /// Configures Codex for the relay, and plans the first sandbox.
+    pub async fn prepare(parts: Parts<'a>) -> Result<(Self, Profile)> {
+        let sandbox = Arc::clone(parts.sandbox);
+        let prepare = parts.project.with(move |timeline| {
+            let guard = timeline.guard_mut();
+            sandbox.home.configure_for_relay().context("configure Codex")?;
+            let parking = sandbox.home.dir.join("placeholders");
+            protocol::create_private_dir(&parking).context("configure Codex")?;
+            guard.set_parking(Some(parking));
+            guard.hold_protected_names();
+            let relay = Relay::open(&sandbox.home.dir).context("open the relay")?;
+            Ok((relay, sandbox.plan(guard, Occupant::Subagent, true)?))
+        });
+        let (relay, profile) = prepare.await?;
+        Ok((Self { parts, relay, servers: Vec::new() }, profile))
+    }
+
+    /// Starts a sandbox, waits until it is up, and makes it the current one.
+    pub async fn launch(&mut self, profile: Profile) -> Result<()> {
+        let Parts { job, sandbox, supervisor, .. } = self.parts;
+        let (home, configured) = (sandbox.server_home.clone(), profile.clone());
+        let surplus = blocking(move || configure_launcher(&home, &configured)).await?;
+        let command =
+            server::command(&sandbox.server_home, &profile, &job.probe.program, &sandbox.scratch.bin());
+        let mut launcher = supervisor.spawn(command, "the sandbox").await?;
+        let (pid, mut processes) = (launcher.id(), Vec::new());
+        let complete_mounts = async {
+            processes = supervisor.family_of(pid).await;
+            mounts::complete(processes.last().copied(), &sandbox.home.project, &surplus).await
+        };
+        let pipes = server::connect(&sandbox.server_home, &mut launcher, complete_mounts).await?;
+        let inside = processes.last().copied();
+        let mounts = blocking(move || mounts_of(inside).ok_or_else(server_died)).await?;
+        let id = self.relay.switch_to(pipes).await.map_err(|_| server_died())?;
+        self.servers.push(Server { id, launcher, processes, profile, mounts });
+        Ok(())
+    }
+
+    /// Codex has no sandbox of its own, so no request may be answered unless it is on the relay.
+    pub async fn make_sure_codex_is_on_the_relay(&self) -> Result<()> {
+        if self.relay.is_used_by_codex() {
+            return Ok(());
+        }
+        Probe::forget(&self.parts.job.codex).await;
+        Err(ErrorCode::SandboxUnavailable.with(
+            "Codex did not connect to its sandbox, so it was stopped before it could run anything. Try again: it will be probed anew.",
+        ))
+    }
+
+    /// To be called before each step. An editor that saves a locked or hidden file by renaming takes its mount away.
+    /// Returns the processes of the new sandbox, if there is one.
+    pub async fn renew_if_stale(&mut self) -> Result<Vec<ProcessId>> {
+        let Some(current) = self.servers.last() else { return Err(server_died()) };
+        let (sandbox, inside) = (Arc::clone(self.parts.sandbox), current.processes.last().copied());
+        let look = self.parts.project.with(move |timeline| {
+            let profile = sandbox.plan(timeline.guard(), Occupant::Subagent, false)?;
+            Ok((profile, mounts_of(inside).ok_or_else(server_died)?))
+        });
+        let (profile, mounts) = look.await?;
+        let mut started = Vec::new();
+        if profile != current.profile || mounts != current.mounts {
+            self.launch(profile).await?;
+            started.extend(self.servers.last().into_iter().flat_map(|server| &server.processes));
+        }
+        self.dismiss_idle_servers().await;
+        Ok(started)
+    }
+
+    async fn dismiss_idle_servers(&mut self) {
+        for at in (0..self.servers.len().saturating_sub(1)).rev() {
+            let server = &self.servers[at];
+            let family = self.parts.supervisor.family_of(server.launcher.id()).await;
+            let is_one_too_many = at == 0 && self.servers.len() > MAX_RETIRED + 1;
+            if is_one_too_many || family.iter().all(|process| server.processes.contains(process)) {
+                self.relay.dismiss(self.servers.remove(at).id);
+                task::process::kill_all(&family);
+            }
+        }
+    }
+
+    /// Returns once the current server has died. Codex would go on, and spend, with every call failing. Cancel safe.
+    pub async fn death(&mut self) -> Error {
+        self.relay.broken().await;
+        server_died()
+    }
+}
+
+/// This blocks.
+fn mounts_of(inside: Option<ProcessId>) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{}/mountinfo", inside?.pid)).ok()
+}
+
+fn server_died() -> Error {
+    ErrorCode::SandboxUnavailable.with(
+        "The server that runs the subagent's commands in the sandbox has died, perhaps killed by one of them. The changes so far \
+         are kept. Continue the task to go on.",
+    )
+}
