@@ -40,7 +40,7 @@ jobs:
         # bubblewrap needs unprivileged user namespaces, which Ubuntu 24.04 restricts.
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -qq bubblewrap sqlite3 tmux
+          sudo apt-get install -qq bubblewrap sqlite3 tmux zsh
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - if: runner.os == 'macOS'
         run: brew install tmux

@@ -113,17 +113,17 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Locks the entries beside the scope and beside its ancestors: directories first, then by size.
+    /// Locks the entries beside the scope, its ancestors and the directories of a build: directories first, then by size.
     fn lock_siblings(&mut self, survey: &Survey) {
-        let mut siblings: Vec<Entry<'_>> = self
-            .scope
-            .ancestors()
-            .into_iter()
+        let build_dirs = survey.build_dirs.iter().map(PathBuf::as_path);
+        let open_dirs: BTreeSet<&Path> = self.scope.ancestors().into_iter().chain(build_dirs).collect();
+        let mut siblings: Vec<Entry<'_>> = open_dirs
+            .iter()
             .flat_map(|dir| survey.tree.children(dir))
             .filter(|entry| {
                 matches!(entry.kind, Kind::File | Kind::Dir) && names::literal(entry.path).is_some()
             })
-            .filter(|entry| !self.scope.leads_through(entry.path))
+            .filter(|entry| !self.scope.leads_through(entry.path) && !open_dirs.contains(entry.path))
             .filter(|entry| self.treatment(entry.path) == Treatment::Unlockable)
             .collect();
         if siblings.len() > MAX_LOCKS {

@@ -20,6 +20,9 @@ const MAX_OUTPUT_ENTRIES: usize = 100_000;
 /// A larger object or program is locked like any other file, rather than read.
 const MAX_COMPILER_OUTPUT_BYTES: u64 = 64 << 20;
 
+/// Past this, a tree that was built in place is locked like any other, since what is not locked must be saved.
+const MAX_BUILD_DIR_BYTES: u64 = 1 << 30;
+
 const MAX_LISTING_BYTES: usize = 256 << 10;
 
 /// Why a directory other than `.git` is not scanned.
@@ -35,7 +38,9 @@ pub struct Survey {
     pub tree: Tree,
     pub closed: BTreeMap<PathBuf, Closed>,
     pub output_dirs: BTreeSet<PathBuf>,
-    /// Ignored objects, archives and programs beside the scope and its ancestors.
+    /// Those that a build in the tree writes in, and those above them. They are not locked whole.
+    pub build_dirs: BTreeSet<PathBuf>,
+    /// Ignored objects, archives and programs in those and in the scope's ancestors.
     pub compiler_output: BTreeSet<PathBuf>,
     /// Each `.git` directly inside a cache.
     pub cached_repositories: BTreeSet<PathBuf>,
@@ -135,9 +140,11 @@ impl Survey {
         let caches = closed.iter().filter(|(_, why)| **why == Closed::Cache);
         let cached_repositories =
             caches.map(|(dir, _)| dir.join(".git")).filter(|git| root.join(git).exists()).collect();
+        let build_dirs = find_build_dirs(classifier, &tree, &output_dirs);
         let compiler_output = scope
             .ancestors()
             .into_iter()
+            .chain(build_dirs.iter().map(PathBuf::as_path))
             .flat_map(|dir| tree.children(dir))
             .filter(|entry| entry.kind == Kind::File && entry.size <= MAX_COMPILER_OUTPUT_BYTES)
             .filter(|entry| entry.path.to_str().is_some() && classifier.is_compiler_output(entry.path))
@@ -148,6 +155,7 @@ impl Survey {
             tree,
             closed,
             output_dirs,
+            build_dirs,
             compiler_output,
             cached_repositories,
             credentials,
@@ -187,6 +195,30 @@ impl Survey {
             }
         }
     }
+}
+
+fn find_build_dirs(
+    classifier: &Classifier,
+    tree: &Tree,
+    output_dirs: &BTreeSet<PathBuf>,
+) -> BTreeSet<PathBuf> {
+    let mut dirs = BTreeSet::new();
+    for object in
+        tree.select(|entry| entry.kind == Kind::File && names::ends_with(entry.path, &[".o", ".lo"]))
+    {
+        let Some(dir) = object.path.parent().filter(|dir| !dirs.contains(*dir) && dir.to_str().is_some())
+        else {
+            continue;
+        };
+        if !is_within_any(dir, output_dirs)
+            && !classifier.scope.contains(dir)
+            && classifier.git.ignores(object.path, false)
+        {
+            dirs.extend(dir.ancestors().map(Path::to_owned));
+        }
+    }
+    let bytes: u64 = dirs.iter().flat_map(|dir| tree.children(dir)).map(|entry| entry.size).sum();
+    if bytes <= MAX_BUILD_DIR_BYTES { dirs } else { BTreeSet::new() }
 }
 
 /// Decides whether the scan enters a directory, and notes what the directory is.

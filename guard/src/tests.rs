@@ -69,6 +69,7 @@ fn survey_of(paths: Vec<(PathBuf, Kind, u64)>, extra: usize, scope: &Scope) -> S
         tree,
         closed,
         output_dirs,
+        build_dirs: BTreeSet::new(),
         compiler_output: BTreeSet::new(),
         cached_repositories: BTreeSet::new(),
         credentials,

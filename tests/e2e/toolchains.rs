@@ -1,6 +1,6 @@
 //! Real projects build and pass their tests under a narrow scope.
 //!
-//! The Go test runs where `DEEPSEEK_SUBAGENT_TEST_GO` is set.
+//! The Go test runs where `DEEPSEEK_SUBAGENT_TEST_GO` is set, and Gradle's where `DEEPSEEK_SUBAGENT_TEST_GRADLE` is.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -38,6 +38,17 @@ fn fix_and_check(world: &World, file: &str, check: &str) {
             (vec![format!("modified {file}")], &json!("passed"))
         );
     }
+}
+
+#[track_caller]
+fn passes_for_both(world: &World, file: &str, check: &str) {
+    fix_and_check(world, file, check);
+    assert_has(&world.last_output(), "passes-for-the-subagent-0");
+}
+
+fn put_on_path(world: &mut World, bin: PathBuf) {
+    let path = format!("{}:{}", bin.display(), world.env["PATH"]);
+    world.set_var("PATH", &path);
 }
 
 fn world_with(files: &[(&str, &str)]) -> World {
@@ -87,7 +98,7 @@ fn npm_with_vitest_and_a_dotenv() {
     let world = world_with(&[
         ("package.json", r#"{ "type": "module", "scripts": { "test": "vitest run" } }"#),
         ("vitest.config.js", "export default {};"),
-        (".env", "VITE_NAME=demo\n"),
+        (".env.local", "VITE_NAME=demo\n"),
         ("src/answer.js", "export const answer = 41;\n"),
         ("test/answer.test.js", test),
     ]);
@@ -133,14 +144,8 @@ fn pytest_with_a_virtualenv() {
             "from demo.answer import ANSWER\ndef test_it(tmp_path):\n    (tmp_path / 'x').write_text('x')\n    assert ANSWER == 42\n",
         ),
     ]);
-    let path = format!(
-        "{}:{}",
-        tools::pip("pytest", "pytest", &["pytest"]).join("bin").display(),
-        world.env["PATH"]
-    );
-    world.set_var("PATH", &path);
-    fix_and_check(&world, "demo/answer.py", "pytest -q");
-    assert_has(&world.last_output(), "passes-for-the-subagent-0");
+    put_on_path(&mut world, tools::pip("pytest", "pytest", &["pytest"]).join("bin"));
+    passes_for_both(&world, "demo/answer.py", "pytest -q");
 }
 
 #[test]
@@ -157,6 +162,81 @@ fn go_with_its_build_cache() {
             "package answer\n\nimport \"testing\"\n\nfunc TestValue(t *testing.T) {\n\tif Value != 42 {\n\t\tt.Fail()\n\t}\n}\n",
         ),
     ]);
-    fix_and_check(&world, "answer/answer.go", "go test ./... && go build -o $TMPDIR/demo .");
-    assert_has(&world.last_output(), "passes-for-the-subagent-0");
+    passes_for_both(&world, "answer/answer.go", "go test ./... && go build -o $TMPDIR/demo .");
+}
+
+#[test]
+fn uv_runs_its_project_without_a_network() {
+    let mut world = world_with(&[
+        ("pyproject.toml", "[project]\nname = \"demo\"\nversion = \"1\"\nrequires-python = \">=3\"\n"),
+        ("demo/answer.py", "ANSWER = 41\n"),
+    ]);
+    put_on_path(&mut world, tools::pip("uv", "uv", &["uv"]).join("bin"));
+    world.sh("uv sync --offline --quiet");
+    passes_for_both(
+        &world,
+        "demo/answer.py",
+        "uv run python -c 'from demo.answer import ANSWER; assert ANSWER == 42'",
+    );
+}
+
+#[test]
+fn pnpm_tests_a_monorepo_through_tsx() {
+    let package = r#"{ "name": "app", "type": "module", "scripts": { "test": "tsx test.ts" }, "dependencies": { "lib": "workspace:*" } }"#;
+    let mut world = world_with(&[
+        ("package.json", r#"{ "private": true }"#),
+        ("pnpm-workspace.yaml", "packages: ['packages/*']\n"),
+        ("packages/lib/package.json", r#"{ "name": "lib", "type": "module", "main": "index.ts" }"#),
+        ("packages/lib/index.ts", "export const answer: number = 41;\n"),
+        ("packages/app/package.json", package),
+        ("packages/app/test.ts", "import { answer } from 'lib';\nprocess.exit(answer - 42);\n"),
+    ]);
+    put_on_path(&mut world, tools::npm("pnpm", "pnpm", &["pnpm@10", "tsx@4"]).join("node_modules/.bin"));
+    world.sh("pnpm install --offline --silent");
+    passes_for_both(&world, "packages/lib/index.ts", "pnpm -r test");
+}
+
+#[test]
+fn make_rebuilds_a_tree_that_was_built_in_place() {
+    let makefile = "app: main.o src/answer.o util/util.o\n\tcc -o $@ $^\nmain.o src/answer.o util/util.o: src/answer.h\ncheck: app\n\t./app\n";
+    let world = world_with(&[
+        (".gitignore", "*.o\n/app\n"),
+        ("Makefile", makefile),
+        ("main.c", "int answer(void), expected(void);\nint main(void) { return answer() != expected(); }\n"),
+        ("src/answer.h", "#define ANSWER 41\n"),
+        ("src/answer.c", "#include \"answer.h\"\nint answer(void) { return ANSWER; }\n"),
+        ("util/util.c", "int expected(void) { return 42; }\n"),
+    ]);
+    world.commit_all();
+    world.sh("make app");
+    passes_for_both(&world, "src/answer.h", "make check");
+}
+
+const JAVA_MAIN: &str = "public class Main { public static void main(String[] a) throws Exception {
+    java.io.File.createTempFile(\"demo\", null); System.exit(41 - 6 * 7); } }\n";
+
+#[test]
+fn java_makes_a_temporary_file_in_both_modes() {
+    for sandbox_per_command in [false, true] {
+        let world = crate::world_on(harness::Setup { sandbox_per_command, ..Default::default() }, Vec::new());
+        world.write("src/Main.java", JAVA_MAIN);
+        passes_for_both(&world, "src/Main.java", "java src/Main.java");
+    }
+}
+
+#[test]
+fn gradle_builds_offline_and_leaves_the_persons_home_alone() {
+    if std::env::var_os("DEEPSEEK_SUBAGENT_TEST_GRADLE").is_none() {
+        return eprintln!("not run: set DEEPSEEK_SUBAGENT_TEST_GRADLE=1 with `gradle` on the PATH");
+    }
+    let world = world_with(&[
+        (".gitignore", ".gradle\nbuild\n"),
+        ("settings.gradle", ""),
+        ("build.gradle", "plugins { id 'application' }\napplication.mainClass = 'Main'\n"),
+        ("src/main/java/Main.java", &JAVA_MAIN.replace("41", "42")),
+    ]);
+    world.commit_all();
+    allow_loopback_on_macos(&world);
+    crate::first_day::assert_passes_for_both(&world, "gradle -q run");
+    assert!(!world.home.join(".gradle").exists());
 }
