@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use changes::{Kind, Seen, Tree};
 use protocol::calls::Caller;
@@ -20,6 +21,7 @@ use crate::profile::{self, Access, Conditions, Occupant, Profile};
 use crate::scope::{Scope, is_within_any};
 use crate::sockets;
 use crate::survey::{Closed, Leads, Survey};
+use crate::survey_age::SurveyAge;
 
 const MAX_UNREADABLE_FILES: usize = 100;
 
@@ -85,13 +87,15 @@ pub struct Guard {
     git: Git,
     leads: Leads,
     held: Held,
+    /// `None` in a process that has not surveyed the project.
+    survey_age: Option<SurveyAge>,
 }
 
 impl Guard {
     /// Classifies the project without writing to it. Returns the scan too, for saving.
     pub fn plan(root: &Path, terms: &Terms, past: &Past) -> Result<(Self, Tree)> {
         let Terms { scope, locks, caller, .. } = *terms;
-        let git = Git::on_disk(root, caller);
+        let (git, began) = (Git::on_disk(root, caller), SystemTime::now());
         let hidden = terms.hidden.iter().filter_map(|path| path.strip_prefix(root).ok());
         let hidden: BTreeSet<PathBuf> =
             hidden.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned).collect();
@@ -121,7 +125,8 @@ impl Guard {
         let placeholder_sites = placeholder_sites(root, &plan, &tree)?;
         let stored =
             Stored { root: root.to_owned(), plan, git: frozen, hidden, scaffolding, placeholder_sites };
-        Ok((Self { stored, git, leads, held: Held::default() }, tree))
+        let survey_age = Some(SurveyAge::of(&tree, began));
+        Ok((Self { stored, git, leads, held: Held::default(), survey_age }, tree))
     }
 
     pub fn store(&self, file: &Path) -> Result<()> {
@@ -139,7 +144,7 @@ impl Guard {
         if let Some(root) = moved_to {
             root.clone_into(&mut stored.root);
         }
-        Ok(Self { stored, git, leads: Leads::default(), held: Held::default() })
+        Ok(Self { stored, git, leads: Leads::default(), held: Held::default(), survey_age: None })
     }
 
     pub fn root(&self) -> &Path {
@@ -169,7 +174,19 @@ impl Guard {
 
     /// Hides the credentials that have appeared since the start, but for those that the subagent wrote itself.
     pub fn find_new_credentials(&mut self, authored: &BTreeSet<PathBuf>) -> Result<()> {
-        let survey = Survey::take(&self.classifier(), authored, &self.stored.hidden)?;
+        let Stored { root, plan, hidden, .. } = &self.stored;
+        let is_known = |path: &Path| {
+            plan.is_credential(path) || plan.late_credentials.contains(path) || authored.contains(path)
+        };
+        let has_new_hidden_path = hidden.iter().any(|path| !is_known(path) && root.join(path).exists());
+        if !has_new_hidden_path
+            && self.survey_age.as_ref().is_some_and(|age| !age.is_outdated(root, is_known))
+        {
+            return Ok(());
+        }
+        let began = SystemTime::now();
+        let survey = Survey::take(&self.classifier(), authored, hidden)?;
+        self.survey_age = Some(SurveyAge::of(&survey.tree, began));
         self.stored.plan.late_credentials.extend(survey.credentials);
         self.stored.plan.tracked_credentials.extend(survey.tracked_credentials);
         Ok(())
@@ -269,6 +286,8 @@ impl Guard {
 
     /// Takes down all that the sandbox needed, also what a runner that died has left.
     pub fn take_down(&mut self) {
+        // Parking them is quicker than removing them, while the sandbox is still going down.
+        self.held.let_go();
         self.held.parking = None;
         self.held.let_go();
         for name in CODEX_PROTECTED {

@@ -16,6 +16,7 @@ mod secret_files;
 mod settings_files;
 mod sockets;
 mod survey;
+mod survey_age;
 #[cfg(test)]
 mod tests;
 

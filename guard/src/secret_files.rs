@@ -35,7 +35,7 @@ const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_BARE_SECRET_BYTES: u64 = 400;
 
 /// File times come from a clock that lags.
-const CLOCK_LAG: Duration = Duration::from_millis(50);
+pub const CLOCK_LAG: Duration = Duration::from_millis(50);
 
 pub struct SecretFiles {
     root: PathBuf,
@@ -243,7 +243,7 @@ fn spelled_alike(text: &str) -> String {
     text.to_lowercase().replace(['-', ' '], "_")
 }
 
-fn has_changed(path: &Path, since: SystemTime) -> bool {
+pub fn has_changed(path: &Path, since: SystemTime) -> bool {
     let Ok(found) = path.metadata() else { return false };
     let changed_at = UNIX_EPOCH
         + Duration::new(found.ctime().unsigned_abs(), u32::try_from(found.ctime_nsec()).unwrap_or(0));

@@ -1,6 +1,6 @@
 //! Runs one child of the task at a time, and leaves nothing of it alive.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -43,6 +43,8 @@ pub struct Supervisor {
     /// The processes that only hold a sandbox up. Interrupting one would kill what runs inside at once.
     launcher: OnceLock<Vec<ProcessId>>,
     is_ending_its_child: Cell<bool>,
+    /// Those of a turn's sandboxes, which write nothing unless Codex asks.
+    idle: RefCell<Vec<ProcessId>>,
 }
 
 impl Supervisor {
@@ -54,6 +56,7 @@ impl Supervisor {
             records_processes: true,
             launcher: OnceLock::new(),
             is_ending_its_child: Cell::default(),
+            idle: RefCell::default(),
         }
     }
 
@@ -67,6 +70,7 @@ impl Supervisor {
             records_processes: false,
             launcher: OnceLock::new(),
             is_ending_its_child: Cell::default(),
+            idle: RefCell::default(),
         }
     }
 
@@ -77,6 +81,11 @@ impl Supervisor {
         let newest = processes.pop();
         self.launcher.get_or_init(|| processes);
         newest
+    }
+
+    /// If the child exits by itself, these are killed without waiting, since a sandbox takes a while to go down.
+    pub fn expect_idle(&self, processes: &[ProcessId]) {
+        self.idle.borrow_mut().extend(processes);
     }
 
     pub fn is_ending_its_child(&self) -> bool {
@@ -178,7 +187,14 @@ impl Supervisor {
             }
             timeout(GRACE, child.wait()).await.or_log("wait for the interrupted child");
         }
-        self.end_processes().await;
+        let mut idle = self.idle.take();
+        if !matches!(&exit, Exit::Exited(status) if status.success()) {
+            idle.clear();
+        }
+        note_survivors(
+            &self.journal,
+            &self.with_processes(move |tree| tree.end_without_waiting_for(&idle)).await,
+        );
         if !output.is_terminated() {
             timeout(DRAIN, output).await.or_log("read the end of the child's output");
         }

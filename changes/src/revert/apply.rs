@@ -18,6 +18,9 @@ use crate::tree::{bytes_of, path_of};
 use crate::undo_log::{Pending, UndoLog};
 use crate::{Error, Record};
 
+const WRITERS: usize = 16;
+const MIN_FILES_A_WRITER: usize = 8;
+
 /// A path that changes between the plan and its write becomes a conflict. `opened` are the directories
 /// that planning had to open, with their own modes.
 pub(super) fn run(
@@ -38,10 +41,37 @@ pub(super) fn run(
             }
             let writer = Writer { root, contents, draft_name: &draft_name };
             each_change(plan.iter_mut().rev(), |path, change, _| writer.remove(path, change))?;
-            each_change(plan.iter_mut(), |path, change, is_output| writer.make(path, change, is_output))
+            let is_plain_file =
+                |change: &Change| matches!(change.to, State::File { .. }) && !change.is_in_place;
+            let (mut files, others): (Vec<_>, Vec<_>) =
+                plan.iter_mut().partition(|entry| entry.change().is_some_and(is_plain_file));
+            each_change(others.into_iter(), |path, change, is_output| writer.make(path, change, is_output))?;
+            make_side_by_side(&writer, &mut files)
         });
     let tidied = logs.iter().try_for_each(|log| remove_drafts(root, log));
     written.and(tidied).and(set_modes(root, final_modes.iter().map(|(dir, mode)| (dir.as_path(), *mode))))
+}
+
+/// Each file waits for the disk before it is renamed into place, and the disk can serve many such waits at once.
+fn make_side_by_side(writer: &Writer, files: &mut [&mut Planned]) -> Result<(), Error> {
+    let make = |number: usize, share: &mut [&mut Planned]| {
+        let writer = Writer { draft_name: &draft_of(number, writer.draft_name), ..*writer };
+        each_change(share.iter_mut().map(|entry| &mut **entry), |path, change, is_output| {
+            writer.make(path, change, is_output)
+        })
+    };
+    let shares = files.chunks_mut(files.len().div_ceil(WRITERS).max(MIN_FILES_A_WRITER));
+    std::thread::scope(|threads| {
+        let writers: Vec<_> =
+            shares.enumerate().map(|(number, share)| threads.spawn(move || make(number, share))).collect();
+        writers
+            .into_iter()
+            .try_for_each(|writer| writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn draft_of(writer: usize, draft_name: &str) -> String {
+    if writer == 0 { draft_name.to_owned() } else { format!("{draft_name}{writer}") }
 }
 
 /// Cleans up after a revert that was killed.
@@ -55,8 +85,17 @@ fn remove_drafts(root: &Root, log: &UndoLog) -> Result<(), Error> {
     let dirs: BTreeSet<&Path> = log.pending.keys().filter_map(|path| path_of(path).parent()).collect();
     for dir in dirs {
         let tidied = root.descend(dir).and_then(|handle| {
-            let removed = unlinkat(&handle, log.draft_name.as_str(), UnlinkatFlags::NoRemoveDir);
-            fsync(&handle).and(removed)
+            for writer in 0..WRITERS {
+                match unlinkat(
+                    &handle,
+                    draft_of(writer, &log.draft_name).as_str(),
+                    UnlinkatFlags::NoRemoveDir,
+                ) {
+                    Err(errno) if is_gone(errno) || is_denied(errno) => {}
+                    removed => removed?,
+                }
+            }
+            fsync(&handle)
         });
         match tidied {
             Err(errno) if is_gone(errno) || is_denied(errno) => {}

@@ -6,6 +6,7 @@
 
 #[cfg(target_os = "linux")]
 mod helper;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,6 +15,8 @@ use std::process::{ExitCode, Stdio};
 use guard::{Access, CODEX_PROTECTED, Entries, Profile};
 use protocol::{ErrorCode, OrLog, Result};
 use task::process::ProcessId;
+
+pub use self::watch::{MountWatch, Mounted};
 
 pub const MOUNT_COMMAND: &str = "complete-mounts";
 

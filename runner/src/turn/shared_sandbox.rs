@@ -1,6 +1,5 @@
 //! The one sandbox in which all of a turn's commands and patches run, and its renewal when its mounts no longer fit the project.
 
-use std::fs;
 use std::sync::Arc;
 
 use codex::{Probe, Relay, ServerId, server};
@@ -9,7 +8,7 @@ use protocol::{Context, Error, ErrorCode, Result, blocking};
 use task::process::ProcessId;
 use tokio::process::Child;
 
-use crate::mounts;
+use crate::mounts::{self, MountWatch, Mounted};
 use crate::parts::Parts;
 use crate::sandbox::configure_launcher;
 
@@ -22,8 +21,7 @@ struct Server {
     /// Those that are no commands, oldest first. The last is the server itself.
     processes: Vec<ProcessId>,
     profile: Profile,
-    /// The kernel's list of its mounts, as they were made.
-    mounts: Vec<u8>,
+    mounts: Arc<MountWatch>,
 }
 
 pub struct SharedSandbox<'a> {
@@ -55,7 +53,9 @@ impl<'a> SharedSandbox<'a> {
     pub async fn launch(&mut self, profile: Profile) -> Result<()> {
         let Parts { job, sandbox, supervisor, .. } = self.parts;
         let (home, configured) = (sandbox.server_home.clone(), profile.clone());
-        let surplus = blocking(move || configure_launcher(&home, &configured)).await?;
+        let configure =
+            move || Ok((configure_launcher(&home, &configured)?, Mounted::now(&home.project, &configured)));
+        let (surplus, mounted) = blocking(configure).await?;
         let command =
             server::command(&sandbox.server_home, &profile, &job.probe.program, &sandbox.scratch.bin());
         let mut launcher = supervisor.spawn(command, "the sandbox").await?;
@@ -65,8 +65,11 @@ impl<'a> SharedSandbox<'a> {
             mounts::complete(processes.last().copied(), &sandbox.home.project, &surplus).await
         };
         let pipes = server::connect(&sandbox.server_home, &mut launcher, complete_mounts).await?;
-        let inside = processes.last().copied();
-        let mounts = blocking(move || mounts_of(inside).ok_or_else(server_died)).await?;
+        let inside = processes.last().copied().ok_or_else(server_died)?;
+        let mounts =
+            blocking(move || MountWatch::open(inside, mounted).map(Arc::new).map_err(|_| server_died()))
+                .await?;
+        supervisor.expect_idle(&processes);
         let id = self.relay.switch_to(pipes).await.map_err(|_| server_died())?;
         self.servers.push(Server { id, launcher, processes, profile, mounts });
         Ok(())
@@ -87,14 +90,14 @@ impl<'a> SharedSandbox<'a> {
     /// Returns the processes of the new sandbox, if there is one.
     pub async fn renew_if_stale(&mut self) -> Result<Vec<ProcessId>> {
         let Some(current) = self.servers.last() else { return Err(server_died()) };
-        let (sandbox, inside) = (Arc::clone(self.parts.sandbox), current.processes.last().copied());
+        let (sandbox, mounts) = (Arc::clone(self.parts.sandbox), Arc::clone(&current.mounts));
         let look = self.parts.project.with(move |timeline| {
             let profile = sandbox.plan(timeline.guard(), Occupant::Subagent, false)?;
-            Ok((profile, mounts_of(inside).ok_or_else(server_died)?))
+            Ok((profile, mounts.has_lost_one()))
         });
-        let (profile, mounts) = look.await?;
+        let (profile, has_lost_a_mount) = look.await?;
         let mut started = Vec::new();
-        if profile != current.profile || mounts != current.mounts {
+        if profile != current.profile || has_lost_a_mount {
             self.launch(profile).await?;
             started.extend(self.servers.last().into_iter().flat_map(|server| &server.processes));
         }
@@ -119,11 +122,6 @@ impl<'a> SharedSandbox<'a> {
         self.relay.broken().await;
         server_died()
     }
-}
-
-/// This blocks.
-fn mounts_of(inside: Option<ProcessId>) -> Option<Vec<u8>> {
-    fs::read(format!("/proc/{}/mountinfo", inside?.pid)).ok()
 }
 
 fn server_died() -> Error {

@@ -178,14 +178,23 @@ impl ProcessTree {
 
     /// Freezes the tree until it stops growing, then kills it. Returns the pids that would not die.
     pub fn end(&mut self) -> Vec<i32> {
+        self.end_without_waiting_for(&[])
+    }
+
+    /// `harmless` processes are killed with the rest, and then forgotten.
+    pub fn end_without_waiting_for(&mut self, harmless: &[ProcessId]) -> Vec<i32> {
         let deadline = Instant::now() + KILL_PATIENCE;
         self.refresh();
         while !self.members.is_empty() && Instant::now() < deadline {
             self.signal(Signal::SIGSTOP);
             if !self.refresh() {
                 self.signal(Signal::SIGKILL);
-                std::thread::sleep(Duration::from_millis(1));
-                self.refresh();
+                let forgotten = self.members.extract_if(|_, process| harmless.contains(&process.id));
+                self.strangers.extend(forgotten.map(|(pid, _)| pid));
+                if !self.members.is_empty() {
+                    std::thread::sleep(Duration::from_micros(300));
+                    self.refresh();
+                }
             }
         }
         self.members.keys().copied().collect()
