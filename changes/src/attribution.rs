@@ -48,6 +48,8 @@ pub enum Doubt {
     RunnerDied,
     /// It is the only copy of a file that has left a place where it was not saved.
     Moved,
+    /// It changed while the model thought, and a command that was left running was busy.
+    LeftRunning,
 }
 
 impl Attribution {

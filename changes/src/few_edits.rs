@@ -18,20 +18,54 @@ struct Step {
     previous: usize,
 }
 
+/// Each round goes on from the furthest point that the last one reached.
+const MAX_ROUNDS: usize = 50;
+
 /// `None` if more than [`MAX_EDITS`] lines are added or removed.
 pub(crate) fn hunks(old: &[u8], new: &[u8]) -> Option<Vec<Hunk>> {
+    search(old, new).filter(|(_, reached)| *reached == [old.len(), new.len()]).map(|(hunks, _)| hunks)
+}
+
+/// For any number of edits, though not always the fewest. What is left after [`MAX_ROUNDS`] is one hunk.
+pub(crate) fn hunks_in_rounds(old: &[u8], new: &[u8]) -> Vec<Hunk> {
+    let mut all: Vec<Hunk> = Vec::new();
+    let mut add = |hunk: Hunk| match all.last_mut() {
+        Some(last) if [last.old.end, last.new.end] == [hunk.old.start, hunk.new.start] => {
+            (last.old.end, last.new.end) = (hunk.old.end, hunk.new.end);
+        }
+        _ => all.push(hunk),
+    };
+    let [mut old_at, mut new_at] = [0, 0];
+    for _ in 0..MAX_ROUNDS {
+        let Some((hunks, reached)) = search(&old[old_at..], &new[new_at..]) else { break };
+        for Hunk { old, new } in hunks {
+            add(Hunk {
+                old: old_at + old.start..old_at + old.end,
+                new: new_at + new.start..new_at + new.end,
+            });
+        }
+        [old_at, new_at] = [old_at + reached[0], new_at + reached[1]];
+    }
+    if [old_at, new_at] != [old.len(), new.len()] {
+        add(Hunk { old: old_at..old.len(), new: new_at..new.len() });
+    }
+    all
+}
+
+/// The hunks up to the furthest offsets that [`MAX_EDITS`] edits reach, and those offsets.
+fn search(old: &[u8], new: &[u8]) -> Option<(Vec<Hunk>, [usize; 2])> {
     let step = |edited: [usize; 2], previous| {
         let equal = equal_lines(&old[edited[0]..], &new[edited[1]..]);
         Step { edited, reached: edited.map(|offset| offset + equal), previous }
     };
     // In row `edits`, the step at `added` has added that many lines and removed the rest.
     let mut rows = vec![vec![Some(step([0, 0], 0))]];
-    for edits in 1..=MAX_EDITS + 1 {
-        let row = rows.last()?;
-        if let Some(end) =
-            row.iter().position(|step| step.is_some_and(|step| step.reached == [old.len(), new.len()]))
-        {
-            return trace_back(&rows, end);
+    loop {
+        let (edits, row) = (rows.len(), rows.last()?);
+        let reached = row.iter().enumerate().filter_map(|(at, step)| Some((at, step.as_ref()?.reached)));
+        let (at, reached) = reached.max_by_key(|(_, reached)| reached[0] + reached[1])?;
+        if edits > MAX_EDITS || reached == [old.len(), new.len()] {
+            return Some((trace_back(&rows, at)?, reached));
         }
         let after_edit = |previous: usize, side: usize| {
             let mut offsets = row.get(previous)?.as_ref()?.reached;
@@ -45,7 +79,6 @@ pub(crate) fn hunks(old: &[u8], new: &[u8]) -> Option<Vec<Hunk>> {
         };
         rows.push((0..=edits).map(furthest).collect());
     }
-    None
 }
 
 fn trace_back(rows: &[Vec<Option<Step>>], mut at: usize) -> Option<Vec<Hunk>> {
@@ -83,6 +116,18 @@ fn equal_lines(a: &[u8], b: &[u8]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn in_rounds_it_finds_many_scattered_edits() {
+        let text = |mark: &str| -> String {
+            (0..30_000).map(|line| format!("{line}{}\n", if line % 20 == 7 { mark } else { "" })).collect()
+        };
+        let (old, new) = (text(""), text("x"));
+        assert_eq!(hunks(old.as_bytes(), new.as_bytes()), None);
+        let found = hunks_in_rounds(old.as_bytes(), new.as_bytes());
+        assert_eq!(found.len(), 1500);
+        assert!(found.into_iter().all(|hunk| new[hunk.new] == old[hunk.old].replace('\n', "x\n")));
+    }
 
     #[test]
     fn its_hunks_turn_the_old_text_into_the_new_with_no_more_edits_than_were_made() {

@@ -14,7 +14,7 @@ const MARGIN_BYTES: usize = 4096;
 /// Past this many lines on both sides together, a table of them is slow to make, and is made only if many differ.
 const LONG_LINES: usize = 50_000;
 
-/// Past this many, it would take too much memory, and all that lies between the first and the last change is one hunk.
+/// Past this many, it would take too much memory, and is never made.
 const MAX_TABLE_LINES: usize = 2_000_000;
 
 /// Whole lines of the old text, and the whole lines that replace them. The ranges count bytes.
@@ -61,9 +61,11 @@ pub(crate) fn hunks(old: &[u8], new: &[u8]) -> Vec<Hunk> {
     let line_count: usize = middles.iter().map(|text| memchr_iter(b'\n', text).count()).sum();
     if line_count > LONG_LINES {
         let shifted = |range: Range<usize>| start + range.start..start + range.end;
-        let all = || vec![Hunk { old: 0..middles[0].len(), new: 0..middles[1].len() }];
-        let found =
-            few_edits::hunks(middles[0], middles[1]).or_else(|| (line_count > MAX_TABLE_LINES).then(all));
+        let found = if line_count > MAX_TABLE_LINES {
+            Some(few_edits::hunks_in_rounds(middles[0], middles[1]))
+        } else {
+            few_edits::hunks(middles[0], middles[1])
+        };
         if let Some(found) = found {
             return found
                 .into_iter()

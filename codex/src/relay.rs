@@ -28,6 +28,15 @@ const CONNECT: &str = r#"exec 3<&0; cat <&3 >"$0" & exec cat "$1""#;
 /// A patch reads its whole file in one message.
 const MAX_MESSAGE_BYTES: u64 = 128 << 20;
 
+const TOO_LONG: &str = "the file is too large for a patch. Edit it with a command";
+
+/// A shell in a stale sandbox would run new commands under locks that have lapsed.
+const STALE: &str =
+    "the sandbox has been renewed since this command began, so it takes no more input. Start it again";
+
+/// Ctrl-C, as Codex encodes input.
+const INTERRUPT: &str = "Aw==";
+
 /// Tells the Codex of this home to run everything through a relay, and makes the pipes for one turn.
 pub(crate) fn prepare(home: &Path) -> io::Result<()> {
     let pipes = [FROM_CODEX, TO_CODEX].map(|name| home.join(name));
@@ -69,17 +78,31 @@ struct Message {
 struct Parameters {
     #[serde(rename = "processId")]
     process: Option<String>,
+    chunk: Option<String>,
 }
 
+enum Line {
+    Whole(Vec<u8>),
+    /// Only its start is kept.
+    TooLong(Vec<u8>),
+}
+
+type ToCodex = Arc<tokio::sync::Mutex<pipe::Sender>>;
+
 impl Routes {
-    fn destination(&mut self, line: &[u8]) -> Option<mpsc::Sender<Vec<u8>>> {
+    /// The error is the reason to refuse a message.
+    fn destination(&mut self, line: &[u8]) -> Result<Option<mpsc::Sender<Vec<u8>>>, &'static str> {
         let Message { method, params } = serde_json::from_slice(line).unwrap_or_default();
         if method.starts_with("initialize") {
             self.greeting.push(line.to_vec());
         }
-        let process = params.and_then(|params| params.process);
-        let owner = process.map(|process| *self.processes.entry(process).or_insert(self.current));
-        owner.and_then(|owner| self.servers.get(&owner)).or(self.servers.get(&self.current)).cloned()
+        let (process, input) = params.map(|params| (params.process, params.chunk)).unwrap_or_default();
+        let owner =
+            process.map_or(self.current, |process| *self.processes.entry(process).or_insert(self.current));
+        if owner != self.current && input.is_some_and(|input| !input.is_empty() && input != INTERRUPT) {
+            return Err(STALE);
+        }
+        Ok(self.servers.get(&owner).or(self.servers.get(&self.current)).cloned())
     }
 }
 
@@ -87,7 +110,7 @@ pub struct Relay {
     routes: Arc<Mutex<Routes>>,
     /// Until there is a server to pass it to.
     from_codex: Option<pipe::Receiver>,
-    to_codex: Arc<tokio::sync::Mutex<pipe::Sender>>,
+    to_codex: ToCodex,
     /// Each gives the server whose end it has seen. Dropping the relay ends them.
     carriers: JoinSet<Option<ServerId>>,
 }
@@ -137,13 +160,19 @@ impl Relay {
         });
         let to_codex = Arc::clone(&self.to_codex);
         self.carriers.spawn(async move {
-            while let Some(line) = next_line(&mut stdout).await
-                && to_codex.lock().await.write_all(&line).await.is_ok()
-            {}
+            while let Some(line) = next_line(&mut stdout).await {
+                let line = match line {
+                    Line::Whole(line) => line,
+                    Line::TooLong(start) => refusal(&start, TOO_LONG),
+                };
+                if to_codex.lock().await.write_all(&line).await.is_err() {
+                    break;
+                }
+            }
             Some(id)
         });
         if let Some(from_codex) = self.from_codex.take() {
-            self.carriers.spawn(distribute(from_codex, Arc::clone(&self.routes)));
+            self.carriers.spawn(distribute(from_codex, Arc::clone(&self.to_codex), Arc::clone(&self.routes)));
         }
         Ok(id)
     }
@@ -169,25 +198,53 @@ impl Relay {
     }
 }
 
-/// It ends only at a message that is too long, and then counts the current server as broken.
-async fn distribute(from_codex: pipe::Receiver, routes: Arc<Mutex<Routes>>) -> Option<ServerId> {
+/// It ends only if a pipe fails, and then counts the current server as broken.
+async fn distribute(
+    from_codex: pipe::Receiver,
+    to_codex: ToCodex,
+    routes: Arc<Mutex<Routes>>,
+) -> Option<ServerId> {
     let routes = || routes.lock().unwrap_or_else(PoisonError::into_inner);
     let mut from_codex = BufReader::new(from_codex);
     while let Some(line) = next_line(&mut from_codex).await {
-        let server = routes().destination(&line);
-        if let Some(server) = server {
+        let (destination, line) = match line {
+            Line::Whole(line) => (routes().destination(&line), line),
+            Line::TooLong(start) => (Err(TOO_LONG), start),
+        };
+        match destination {
             // That a server has gone is noticed at its output.
-            server.send(line).await.ok();
+            Ok(Some(server)) => drop(server.send(line).await),
+            Ok(None) => {}
+            Err(why) => {
+                if to_codex.lock().await.write_all(&refusal(&line, why)).await.is_err() {
+                    break;
+                }
+            }
         }
     }
     Some(routes().current)
 }
 
-/// `None` at the end, on an error, and for a line that is too long.
-async fn next_line(source: &mut (impl AsyncBufRead + Unpin)) -> Option<Vec<u8>> {
+/// An error in answer to a message, or in its place. A message's id comes first.
+fn refusal(message: &[u8], why: &str) -> Vec<u8> {
+    let start = String::from_utf8_lossy(&message[..message.len().min(64)]);
+    let id = start.split_once("\"id\":").and_then(|(_, rest)| rest.split(',').next()?.parse::<i64>().ok());
+    format!("{}\n", json!({ "id": id, "error": { "code": -32603, "message": why } })).into_bytes()
+}
+
+/// `None` at the end, and on an error.
+async fn next_line(source: &mut (impl AsyncBufRead + Unpin)) -> Option<Line> {
     let mut line = Vec::new();
     source.take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line).await.ok()?;
-    line.ends_with(b"\n").then_some(line)
+    if line.ends_with(b"\n") {
+        return Some(Line::Whole(line));
+    }
+    let start = line.get(..64)?.to_vec();
+    while !line.ends_with(b"\n") {
+        line.clear();
+        source.take(1 << 20).read_until(b'\n', &mut line).await.ok().filter(|bytes| *bytes > 0)?;
+    }
+    Some(Line::TooLong(start))
 }
 
 #[cfg(test)]
@@ -204,14 +261,14 @@ mod tests {
         let about = |process: &str| {
             json!({ "method": "process/write", "params": { "processId": process } }).to_string()
         };
-        assert!(routes.destination(about("a").as_bytes()).unwrap().same_channel(&old));
+        assert!(routes.destination(about("a").as_bytes()).unwrap().unwrap().same_channel(&old));
         routes.current = ServerId(1);
         for (line, server) in
             [(about("a"), &old), (about("b"), &new), (r#"{"method":"fs/readFile"}"#.into(), &new)]
         {
-            assert!(routes.destination(line.as_bytes()).unwrap().same_channel(server), "{line}");
+            assert!(routes.destination(line.as_bytes()).unwrap().unwrap().same_channel(server), "{line}");
         }
         routes.servers.remove(&ServerId(0));
-        assert!(routes.destination(about("a").as_bytes()).unwrap().same_channel(&new));
+        assert!(routes.destination(about("a").as_bytes()).unwrap().unwrap().same_channel(&new));
     }
 }

@@ -10,6 +10,7 @@ use protocol::calls::Caller;
 use protocol::{Context, ErrorCode, OrLog, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
 use crate::names::{self, CODEX_PROTECTED};
 use crate::output::{self, Circumstances, Classifier, DirKind};
@@ -17,10 +18,10 @@ use crate::outside::Reach;
 use crate::placeholders::{self, Held};
 use crate::plan::{Locks, Plan, Treatment};
 use crate::platform::Platform;
-use crate::profile::{self, Access, Conditions, Occupant, Profile};
+use crate::profile::{self, Conditions, Occupant, Profile};
 use crate::scope::{Scope, is_within_any};
 use crate::sockets;
-use crate::survey::{Closed, Leads, Survey};
+use crate::survey::{Closed, Leads, Survey, kind_at};
 use crate::survey_age::SurveyAge;
 
 const MAX_UNREADABLE_FILES: usize = 100;
@@ -122,7 +123,7 @@ impl Guard {
         let (git, frozen) = git.freeze(dirs);
         let scaffolding =
             plan.openings.iter().filter(|path| kind_at(root, path).is_none()).cloned().collect();
-        let placeholder_sites = placeholder_sites(root, &plan, &tree)?;
+        let placeholder_sites = placeholders::sites(root, &plan, &tree)?;
         let stored =
             Stored { root: root.to_owned(), plan, git: frozen, hidden, scaffolding, placeholder_sites };
         let survey_age = Some(SurveyAge::of(&tree, began));
@@ -217,6 +218,7 @@ impl Guard {
         )?;
         let hidden = self.hidden_credentials().chain(&self.leads.outside_credentials);
         let hidden = hidden.filter(|path| occupant == Occupant::Subagent && !is_opened(path));
+        let hidden = hidden.filter(|path| kind_now(path) != Some(Kind::Symlink));
         let hidden = hidden.map(|path| root.join(path)).collect();
         let outside = reach.entries(platform, occupant);
         let host_socket = match platform {
@@ -253,14 +255,29 @@ impl Guard {
         self.held.parking.is_some()
     }
 
-    /// Hides a credential that someone else has added since the start.
-    pub fn hide_new_credential(&mut self, path: PathBuf) {
-        if kind_at(self.root(), &path) == Some(Kind::File) && !self.stored.plan.is_credential(&path) {
-            let plan = &mut self.stored.plan;
-            if self.git.tracks(&path) {
-                plan.tracked_credentials.insert(path.clone());
+    /// Hides a credential that someone else has added since the start, or what it links to.
+    pub fn hide_new_credential(&mut self, path: &Path) {
+        let Stored { root, plan, .. } = &mut self.stored;
+        let Ok(found) = root.join(path).canonicalize() else { return };
+        let Ok(path) = found.strip_prefix(&root) else { return };
+        if found.is_file() && !is_dotenv_example(path) && !plan.is_credential(path) {
+            if self.git.tracks(path) {
+                plan.tracked_credentials.insert(path.to_owned());
             }
-            plan.late_credentials.insert(path);
+            plan.late_credentials.insert(path.to_owned());
+        }
+    }
+
+    /// Hides what has appeared at a path that the settings hide, and the target of a credential that has become a symlink.
+    pub fn hide_what_has_moved_in(&mut self) {
+        let Stored { root, plan, hidden, .. } = &mut self.stored;
+        let appeared =
+            hidden.iter().filter(|path| !plan.credentials.contains(*path) && root.join(path).exists());
+        plan.late_credentials.extend(appeared.cloned());
+        let links =
+            self.hidden_credentials().filter(|path| kind_at(self.root(), path) == Some(Kind::Symlink));
+        for link in links.cloned().collect::<Vec<_>>() {
+            self.hide_new_credential(&link);
         }
     }
 
@@ -300,7 +317,10 @@ impl Guard {
     }
 
     pub fn is_placeholder(&self, path: &Path) -> bool {
-        self.stored.placeholder_sites.contains(path) && placeholders::is_placeholder(&self.root().join(path))
+        let (sites, full) = (&self.stored.placeholder_sites, || self.root().join(path));
+        // The person may have put a file of their own beside our marker.
+        (sites.contains(path) && placeholders::is_placeholder(&full()))
+            || (path.parent().is_some_and(|dir| sites.contains(dir)) && placeholders::is_marker(&full()))
     }
 
     /// Whether a directory's files are left for the last scan: they are locked, or are output.
@@ -387,44 +407,4 @@ impl Guard {
     fn is_behind_symlink(&self, path: &Path) -> bool {
         path.ancestors().skip(1).any(|dir| kind_at(self.root(), dir) == Some(Kind::Symlink))
     }
-}
-
-/// The paths at which the sandbox may leave something behind.
-fn placeholder_sites(root: &Path, plan: &Plan, tree: &Tree) -> Result<BTreeSet<PathBuf>> {
-    let mut sites = BTreeSet::new();
-    if Platform::NATIVE == Platform::MacOs {
-        return Ok(sites);
-    }
-    let conditions = Conditions {
-        platform: Platform::Linux,
-        occupant: Occupant::Subagent,
-        readable: &|_| false,
-        kind_now: &|path| kind_at(root, path),
-    };
-    for (dir, access) in profile::entries(plan, conditions)? {
-        let dir = Path::new(if dir == "." { "" } else { &dir });
-        let missing =
-            CODEX_PROTECTED.iter().map(|name| dir.join(name)).filter(|path| kind_at(root, path).is_none());
-        if access == Access::Write {
-            sites.extend(missing);
-        }
-    }
-    // An entry that someone deletes during the task comes back as an empty file.
-    let mounts = plan.locks.iter().chain(&plan.credentials).filter(|path| path.to_str().is_some());
-    sites.extend(
-        mounts
-            .filter(|path| tree.get(path).is_some_and(|was| was.kind != Kind::File || was.size > 0))
-            .cloned(),
-    );
-    Ok(sites)
-}
-
-fn kind_at(root: &Path, path: &Path) -> Option<Kind> {
-    let kind = root.join(path).symlink_metadata().ok()?.file_type();
-    Some(match () {
-        () if kind.is_symlink() => Kind::Symlink,
-        () if kind.is_dir() => Kind::Dir,
-        () if kind.is_file() => Kind::File,
-        () => Kind::Special,
-    })
 }

@@ -6,11 +6,49 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use protocol::OrLog;
+use changes::{Kind, Tree};
+use protocol::{OrLog, Result};
+
+use crate::names::CODEX_PROTECTED;
+use crate::plan::Plan;
+use crate::platform::Platform;
+use crate::profile::{self, Access, Conditions, Occupant};
+use crate::survey::kind_at;
 
 /// Keeps a placeholder from being empty, so that no other Codex removes it, and out of `git status`.
 const MARKER_NAME: &str = ".gitignore";
-const MARKER_TEXT: &str = "# A placeholder of deepseek-subagent. It goes when the running command ends.\n*\n";
+const MARKER_TEXT: &str =
+    "# A placeholder of deepseek-subagent. It goes when the running command ends.\n/.gitignore\n";
+
+/// The paths at which the sandbox may leave something behind.
+pub fn sites(root: &Path, plan: &Plan, tree: &Tree) -> Result<BTreeSet<PathBuf>> {
+    let mut sites = BTreeSet::new();
+    if Platform::NATIVE == Platform::MacOs {
+        return Ok(sites);
+    }
+    let conditions = Conditions {
+        platform: Platform::Linux,
+        occupant: Occupant::Subagent,
+        readable: &|_| false,
+        kind_now: &|path| kind_at(root, path),
+    };
+    for (dir, access) in profile::entries(plan, conditions)? {
+        let dir = Path::new(if dir == "." { "" } else { &dir });
+        let missing =
+            CODEX_PROTECTED.iter().map(|name| dir.join(name)).filter(|path| kind_at(root, path).is_none());
+        if access == Access::Write {
+            sites.extend(missing);
+        }
+    }
+    // An entry that someone deletes during the task comes back as an empty file.
+    let mounts = plan.locks.iter().chain(&plan.credentials).filter(|path| path.to_str().is_some());
+    sites.extend(
+        mounts
+            .filter(|path| tree.get(path).is_some_and(|was| was.kind != Kind::File || was.size > 0))
+            .cloned(),
+    );
+    Ok(sites)
+}
 
 /// Whether the entry at an absolute path looks like a placeholder.
 pub fn is_placeholder(path: &Path) -> bool {
@@ -25,7 +63,7 @@ pub fn is_placeholder(path: &Path) -> bool {
     }
 }
 
-fn is_marker(path: &Path) -> bool {
+pub fn is_marker(path: &Path) -> bool {
     path.ends_with(MARKER_NAME) && protocol::text::read_text(path, 1024).is_ok_and(|text| text == MARKER_TEXT)
 }
 

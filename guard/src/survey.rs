@@ -250,3 +250,14 @@ fn enters(classifier: &Classifier, classified: &Mutex<Classified>, dir: &Path, n
     classified.closed.insert(dir.to_owned(), why_closed);
     false
 }
+
+/// What is at a path of the project now.
+pub fn kind_at(root: &Path, path: &Path) -> Option<Kind> {
+    let kind = root.join(path).symlink_metadata().ok()?.file_type();
+    Some(match () {
+        () if kind.is_symlink() => Kind::Symlink,
+        () if kind.is_dir() => Kind::Dir,
+        () if kind.is_file() => Kind::File,
+        () => Kind::Special,
+    })
+}

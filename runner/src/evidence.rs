@@ -52,6 +52,10 @@ pub fn of(record: &Record, plan: &Plan, state: &State) -> Evidence {
     let in_doubt = |doubt| paths(&recorded, |edit| edit.attribution == Attribution::Uncertain(doubt));
     let doubts = [
         (in_doubt(Doubt::HeadMoved), "Git's HEAD moved while a command ran, so these changes may be Git's"),
+        (
+            in_doubt(Doubt::LeftRunning),
+            "These changed between steps, while a command was left running, so they may be yours and a revert leaves them",
+        ),
         (in_doubt(Doubt::Shared), "Something else also wrote these during the task"),
         (
             in_doubt(Doubt::Unsaved),

@@ -1,6 +1,7 @@
 //! The task's project and its timeline. Everything that touches its files runs on a thread that may block.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
@@ -112,8 +113,20 @@ impl Project {
     }
 
     /// Takes a checkpoint as the model starts to think while a command is still alive.
-    pub async fn leave_running(&self) -> Result<()> {
-        self.close_window(Timeline::leave_running).await
+    pub async fn leave_running(&self, scripts: Vec<String>) -> Result<()> {
+        self.close_window(move |timeline| timeline.leave_running(&scripts)).await
+    }
+
+    /// Notes a time in which the commands that were left running may have written, and whether that was their end.
+    pub async fn note_busy(&self, time: Range<SystemTime>, has_ended: bool) -> Result<()> {
+        self.with(move |timeline| {
+            if let Some(commands) = timeline.left_running_mut() {
+                commands.note_busy(time);
+                commands.has_ended = has_ended;
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// For a turn that the gateway did not see.

@@ -41,12 +41,15 @@ impl Secrets {
         project
             .with(move |timeline| {
                 let mut files = files.lock().unwrap_or_else(PoisonError::into_inner);
+                timeline.guard_mut().hide_what_has_moved_in();
                 timeline.take_touched().iter().for_each(|path| files.notice(path));
                 redactor.learn(files.news());
-                // Checkpoints do not look in locked directories, where only someone else can have made one.
+                // Checkpoints do not say who has made one in a locked directory, or in output.
+                let guard = timeline.guard_mut();
                 for path in files.new_credentials.drain(..) {
-                    if timeline.guard().classification().is_locked(&path) {
-                        timeline.guard_mut().hide_new_credential(path);
+                    let plan = guard.classification();
+                    if plan.is_locked(&path) || plan.is_in_output_dir(&path) {
+                        guard.hide_new_credential(&path);
                     }
                 }
                 Ok(())

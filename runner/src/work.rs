@@ -6,7 +6,7 @@ use std::time::Duration;
 use codex::Isolation;
 use gateway::{Gateway, Ledger, Provider, Rewriter, Shells};
 use guard::Reach;
-use protocol::{CheckStatus, ConfigDir, Context, OrLog, Result, blocking};
+use protocol::{CheckStatus, ConfigDir, Context, OrLog, Result, TaskId, blocking};
 use task::journal::{Entry, read_state};
 use task::{Ending, Job, ModelAccess, RunDir, Unfinished};
 use timeline::Timeline;
@@ -33,8 +33,8 @@ pub async fn work(
 ) -> Result<Ending> {
     let journal = &supervisor.journal;
     let parent = job.parent.as_ref().map(|parent| RunDir::new(config_dir, parent.task_id));
-    if let Some(parent) = parent.clone()
-        && let Some(thread) = inherit_conversation(config_dir, parent, run).await?
+    if let Some(parent) = &job.parent
+        && let Some(thread) = inherit_conversation(config_dir, parent.chain.clone(), run).await?
     {
         journal.append(Entry::Thread(thread));
     }
@@ -126,17 +126,23 @@ fn note_what_was_out_of_reach(parts: Parts, subagent: &Subagent) {
     }
 }
 
-/// Takes over the parent's conversation and returns its id, if it can be resumed.
+/// Takes over the chain's conversation and returns its id, if it can be resumed. A task that ended at once never had it.
 async fn inherit_conversation(
     config_dir: &ConfigDir,
-    parent: RunDir,
+    chain: Vec<TaskId>,
     run: &RunDir,
 ) -> Result<Option<String>> {
     let (config_dir, run) = (config_dir.clone(), run.clone());
-    let inherit = move |parent: &RunDir| {
-        conversation::inherit(&config_dir, parent, &run).or_log("inherit the conversation")
-    };
-    blocking(move || Ok(read_state(&parent).thread.filter(|_| inherit(&parent).is_some()))).await
+    blocking(move || {
+        let mut newest_first = chain.iter().rev().map(|task| RunDir::new(&config_dir, *task));
+        let latest = newest_first.find_map(|task| Some((read_state(&task).thread?, task)));
+        Ok(latest.and_then(|(thread, task)| {
+            conversation::inherit(&config_dir, &task, &run)
+                .or_log("inherit the conversation")
+                .map(|()| thread)
+        }))
+    })
+    .await
 }
 
 /// Finds what the task can read outside its project, and the secrets in all that it can read.

@@ -2,7 +2,7 @@
 
 use harness::tools::{OLDEST_CODEX, PINNED_CODEX};
 use harness::{Mcp, Setup, World, files, said};
-use scripted::{Gate, Step};
+use scripted::{Gate, Model, Step};
 use serde_json::json;
 
 use crate::first_day::{assert_passes_for_both, run_by_both};
@@ -234,4 +234,78 @@ fn a_server_that_dies_ends_the_turn_with_that_cause() {
         assert_has(assert_failed(&result, "sandbox_unavailable"), "has died");
         assert_eq!((changed(&result), world.has("../outside")), (vec!["added a".to_owned()], false));
     }
+}
+
+#[test]
+fn a_job_in_the_background_does_not_make_the_persons_work_the_subagents() {
+    let busy = "while :; do echo tick; sleep 0.005; done";
+    for (job, list) in [("sleep 86409", "changed_by_others"), (busy, "uncertain")] {
+        let world = World::new(runs("true"));
+        world.write("src/a", "old\n");
+        let person = "echo mine >> src/a; echo mine > src/notes; echo '# a private note' > src/.env.local";
+        let steps = vec![Step::shell("cat src/.env.local; echo new > src/b")];
+        let result = with_a_pause(&world, &format!("({job}) >/dev/null 2>&1 &"), person, steps);
+        assert_has(&result[list].to_string(), "src/notes");
+        assert_kept_secret(&world, &result, &["a private note"]);
+        world.shim().ask("revert_task", id(&result)).ok();
+        assert_eq!(world.sh("cat src/*"), "old\nmine\nmine\n");
+    }
+}
+
+#[test]
+fn a_renewal_keeps_tmp_and_hides_whatever_has_become_a_credential() {
+    for setup in BOTH {
+        let world = world_on(setup, runs("true"));
+        for file in [".env", "docs/a.md", "dist/a.js", "src/a"] {
+            world.write(file, "old\n");
+        }
+        world.write(".gitignore", "dist\n");
+        world.commit_all();
+        world.sh("git rm -q --cached .env");
+        world.configure(&format!("[projects.{}]\nhidden = [\"docs/customers\"]", json!(world.project)));
+        let person =
+            "mkdir docs/customers; echo '# a private note' | tee docs/customers/a dist/.env local.conf
+            rm .env; ln -s local.conf .env";
+        let steps = vec![Step::shell("cat .env local.conf dist/.env docs/customers/a; cat /tmp/kept")];
+        let result = with_a_pause(&world, "echo still there > /tmp/kept", person, steps);
+        assert_has(&world.last_output(), "still there");
+        assert_kept_secret(&world, &result, &["a private note"]);
+    }
+}
+
+#[test]
+fn a_shell_in_a_stale_sandbox_takes_no_more_input() {
+    let gate = Gate::new();
+    let opened = gate.clone();
+    let model = Model::start_with(move |request, number| match number {
+        0 => Step::shell_with("sh", json!({ "tty": true, "yield_time_ms": 250 })),
+        1 => {
+            let output = &request.tool_outputs()[0];
+            let session = output.split("session ID ").nth(1).unwrap().split_whitespace().next().unwrap();
+            let input =
+                json!({ "session_id": session.parse::<u64>().unwrap(), "chars": "echo x > locked.txt\n" });
+            Step::call("write_stdin", input).after(&opened)
+        }
+        _ => Step::say("Done."),
+    });
+    let world = World::with(Setup::default(), model.unwrap());
+    world.write("locked.txt", "old\n");
+    let mut shim = world.shim();
+    let task = shim.submit(world.task(&["src"], json!({})));
+    assert!(world.model.wait_for_requests(2));
+    world.sh("echo mine > new; mv new locked.txt");
+    gate.open();
+    shim.verdict(&task);
+    assert_has(&world.last_output(), "Start it again");
+    assert_eq!(world.read("locked.txt"), "mine\n");
+}
+
+#[test]
+fn a_patch_to_a_huge_file_fails_alone_and_says_why() {
+    let patch = "*** Begin Patch\n*** Update File: a\n@@\n-head\n+HEAD\n*** End Patch";
+    let world = World::new(vec![Step::patch(patch), Step::shell("echo b > b"), Step::say("Done.")]);
+    world.sh("echo head > a; truncate -s 102M a");
+    let result = world.shim().delegate(world.task(&["a", "b"], json!({})));
+    assert_has(&world.model.requests()[2].tool_outputs()[0], "too large for a patch");
+    assert_eq!(changed(&result), ["added b"]);
 }

@@ -196,6 +196,25 @@ mod tests {
     }
 
     #[test]
+    fn beside_a_command_that_is_left_running_it_counts_whether_that_was_busy() {
+        let second = |n| std::time::UNIX_EPOCH + std::time::Duration::from_secs(n);
+        let mut commands = crate::LeftRunning::default();
+        assert_eq!(commands.attribute(at(Place::Scope), None, false), Others);
+        commands.note_busy(second(2)..second(4));
+        for (changed_at, is_target, has_ended, expected) in [
+            (Some(1), true, true, Others),
+            (Some(5), false, false, Others),
+            (Some(3), false, false, Uncertain(Doubt::LeftRunning)),
+            (None, false, false, Uncertain(Doubt::LeftRunning)),
+            (Some(3), true, false, InScope),
+            (Some(3), false, true, InScope),
+        ] {
+            commands.has_ended = has_ended;
+            assert_eq!(commands.attribute(at(Place::Scope), changed_at.map(second), is_target), expected);
+        }
+    }
+
+    #[test]
     fn a_binary_that_others_also_wrote_is_never_the_subagents_for_sure() {
         for attribution in [Named, InScope, OutOfScope, Ignored] {
             assert!(matches!(

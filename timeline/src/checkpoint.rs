@@ -8,6 +8,7 @@ use changes::{Attribution, Coverage, Kind, Rules, Seen};
 use guard::{Guard, MAX_SAVED_BYTES, Place};
 
 use crate::attribution::{Facts, attribute};
+use crate::naming;
 use crate::window::{Window, WindowKind};
 
 /// A larger file that a command or the check writes is recorded without its content.
@@ -20,7 +21,7 @@ const MAX_LOCKED_BYTES: u64 = 1 << 20;
 const MAX_MERGED_BYTES: u64 = 16 << 20;
 
 /// File times come from a clock that lags by up to this much.
-const CLOCK_LAG: Duration = Duration::from_millis(20);
+pub const CLOCK_LAG: Duration = Duration::from_millis(20);
 
 pub struct Checkpoint<'a> {
     pub guard: &'a Guard,
@@ -150,7 +151,13 @@ impl Checkpoint<'_> {
                     && (seen.is_unsaved || seen.after == Some(Kind::ClosedDir)),
                 is_freshly_written: seen.written_at.is_some_and(|at| at + CLOCK_LAG >= window.opened_at),
             };
-            attributions.push(attribute(window.kind, facts));
+            attributions.push(match &window.left_running {
+                Some(commands) => {
+                    let is_target = naming::is_in_command(&commands.mentions.plain_writes, root, seen.path);
+                    commands.attribute(facts, seen.after.map(|_| seen.changed_at), is_target)
+                }
+                None => attribute(window.kind, facts),
+            });
         }
         attributions
     }

@@ -3,11 +3,14 @@
 
 mod attribution;
 mod checkpoint;
+mod left_running;
 mod naming;
+mod past;
 mod script;
 mod timeline;
 mod window;
 
+pub use left_running::LeftRunning;
 pub use naming::{in_patch, resolve};
 pub use timeline::{Closed, Occasion, Places, Recovery, Start, Timeline};
 pub use window::Call;

@@ -10,6 +10,8 @@ use protocol::{Context, ErrorCode, Result};
 
 use crate::attribution::{attribute_quiet, reconsider};
 use crate::checkpoint::Checkpoint;
+use crate::left_running::LeftRunning;
+use crate::past::{authored_credentials, changed_by_earlier};
 use crate::window::{Call, Window, WindowKind};
 
 /// Where a task's files are.
@@ -240,10 +242,13 @@ impl Timeline {
         self.move_to(Window::new(WindowKind::Idle, self.window.step))
     }
 
-    /// The model starts to think while a command is still alive. What changes from now on may well be the person's, so
-    /// the command's text no longer counts as evidence.
-    pub fn leave_running(&mut self) -> Result<Closed> {
-        self.move_to(Window::new(WindowKind::Command, self.window.step))
+    /// The model starts to think while the commands with these scripts are still alive.
+    pub fn leave_running(&mut self, scripts: &[String]) -> Result<Closed> {
+        self.move_to(self.window.leaving_running(scripts))
+    }
+
+    pub fn left_running_mut(&mut self) -> Option<&mut LeftRunning> {
+        self.window.left_running.as_mut()
     }
 
     /// Treats the time since the last checkpoint as a command's, for a turn that the gateway did not see.
@@ -336,8 +341,9 @@ impl Timeline {
         } else {
             self.authored.remove(&change.path);
             self.foreign.insert(change.path.clone());
-            if change.attribution == Attribution::Others {
-                self.guard.hide_new_credential(change.path.clone());
+            let is_beside_a_server = self.window.left_running.as_ref().is_some_and(|it| !it.has_ended);
+            if change.attribution == Attribution::Others || is_beside_a_server {
+                self.guard.hide_new_credential(&change.path);
             }
         }
     }
@@ -407,32 +413,4 @@ impl Timeline {
     fn take_tracker(&mut self) -> Result<Tracker> {
         self.tracker.take().ok_or_else(|| ErrorCode::InternalError.with("An earlier checkpoint has failed."))
     }
-}
-
-/// The files with a credential's name that are still just as the subagent of an earlier task wrote them.
-fn authored_credentials(root: &Path, earlier: &[Record]) -> BTreeSet<PathBuf> {
-    let mut authored = BTreeSet::new();
-    for record in earlier {
-        let recorded = record.recorded();
-        for same_path in
-            recorded.chunk_by(|a, b| a.path == b.path).filter(|same| guard::is_credential(root, same[0].path))
-        {
-            let path = same_path[0].path;
-            let is_subagents = same_path.iter().all(|edit| edit.attribution.is_own() && !edit.is_unsaved);
-            if is_subagents && record.is_as_left(root, path) {
-                authored.insert(path.to_owned());
-            }
-        }
-    }
-    authored
-}
-
-/// The files that still hold a change of an earlier task.
-fn changed_by_earlier(earlier: &[Record]) -> Result<BTreeSet<PathBuf>, changes::Error> {
-    let mut changed = BTreeSet::new();
-    for record in earlier {
-        let paths: Vec<PathBuf> = record.files().into_iter().map(|file| file.path).collect();
-        changed.extend(record.standing_among(&paths)?.into_iter().cloned());
-    }
-    Ok(changed)
 }

@@ -9,6 +9,7 @@ use changes::StepNumber;
 use guard::HeadStamp;
 use serde::{Deserialize, Serialize};
 
+use crate::left_running::LeftRunning;
 use crate::naming;
 use crate::script::{self, Mentions};
 
@@ -51,6 +52,9 @@ pub struct Window {
     mentions: Mentions,
     patched: BTreeSet<OsString>,
     pub heads: BTreeMap<String, HeadStamp>,
+    /// Set while the model thinks and a command is still alive.
+    #[serde(skip)]
+    pub left_running: Option<LeftRunning>,
 }
 
 impl Window {
@@ -62,6 +66,7 @@ impl Window {
             mentions: Mentions::default(),
             patched: BTreeSet::new(),
             heads: BTreeMap::new(),
+            left_running: None,
         }
     }
 
@@ -94,7 +99,14 @@ impl Window {
     }
 
     pub fn with_kind(&self, kind: WindowKind) -> Self {
-        Self { kind, ..self.clone() }
+        Self { kind, left_running: None, ..self.clone() }
+    }
+
+    /// The window in which the model thinks while the commands with these scripts are still alive.
+    pub fn leaving_running(&self, scripts: &[String]) -> Self {
+        let mut commands = LeftRunning::default();
+        scripts.iter().for_each(|script| commands.mentions.add(script));
+        Self { left_running: Some(commands), ..Self::new(WindowKind::Command, self.step) }
     }
 
     /// A revert takes the steps after step 0, so the check before the work must not have its edits in that one.

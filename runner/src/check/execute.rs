@@ -76,7 +76,7 @@ pub async fn execute(
             }
         }
         let completed =
-            mounts::complete(supervisor.note_launcher().await, &sandbox.home.project, &surplus).await;
+            mounts::complete(supervisor.note_launcher().await, &sandbox.home.project, None, &surplus).await;
         match (completed, go_on) {
             (Err(error), _) => supervisor.stop.request(Ending::Failed(error)),
             (Ok(()), Some(mut stdin)) => drop(stdin.write_all(b"\n").await.or_log("let the check go on")),

@@ -13,19 +13,14 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 
 const NONE: Option<&str> = None;
 
-/// The arguments are a pid in the sandbox, then pairs of an access and a path.
+/// Where the new `/tmp` is put together.
+const STAGING: &str = "/dev/shm";
+
+/// The arguments are a pid in the sandbox, the directory that is to be `/tmp` or "", then pairs of an access and a path.
 pub fn mount_in_sandbox(arguments: &[OsString]) -> io::Result<()> {
-    let [pid, entries @ ..] = arguments else { return Err(io::ErrorKind::InvalidInput.into()) };
+    let [pid, tmp, entries @ ..] = arguments else { return Err(io::ErrorKind::InvalidInput.into()) };
     join_sandbox(&Path::new("/proc").join(pid))?;
-    // Where the user's settings open the host's own, that stays.
-    let is_bare =
-        |dir: &str, above: &str| Ok::<_, io::Error>(fs::metadata(dir)?.dev() == fs::metadata(above)?.dev());
-    if is_bare("/tmp", "/")? {
-        replace_keeping_entries("/tmp", "/dev/shm")?;
-    }
-    if is_bare("/dev/shm", "/dev")? {
-        mount_empty("/dev/shm")?;
-    }
+    // These come first. Every later mount carries them along, wherever a command may have pointed `tmp`.
     for [access, path] in entries.as_chunks().0 {
         let path = Path::new(path);
         match access.to_str() {
@@ -34,6 +29,21 @@ pub fn mount_in_sandbox(arguments: &[OsString]) -> io::Result<()> {
             // Nobody can open a device on a mount that forbids devices.
             _ => bind_read_only(Path::new("/dev/null"), path)?,
         }
+    }
+    // Where the user's settings open the host's own, that stays.
+    let is_bare =
+        |dir: &str, above: &str| Ok::<_, io::Error>(fs::metadata(dir)?.dev() == fs::metadata(above)?.dev());
+    if is_bare("/tmp", "/")? {
+        if tmp.is_empty() {
+            mount_empty(STAGING)?;
+        } else {
+            fs::create_dir_all(tmp)?;
+            bind(Path::new(tmp), Path::new(STAGING))?;
+        }
+        move_staging_over("/tmp")?;
+    }
+    if is_bare("/dev/shm", "/dev")? {
+        mount_empty("/dev/shm")?;
     }
     Ok(())
 }
@@ -55,19 +65,18 @@ fn join_sandbox(process: &Path) -> io::Result<()> {
 }
 
 /// The task's `TMPDIR`, and perhaps its project, lie in `dir`. They keep their mounts, read-only ones included.
-fn replace_keeping_entries(dir: &str, staging: &str) -> io::Result<()> {
-    mount_empty(staging)?;
+fn move_staging_over(dir: &str) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        let kept = Path::new(staging).join(entry.file_name());
+        let kept = Path::new(STAGING).join(entry.file_name());
         if entry.path().is_dir() {
-            fs::create_dir(&kept)?
-        } else {
-            fs::write(&kept, "")?
+            fs::create_dir_all(&kept)?;
+        } else if !kept.exists() {
+            File::create_new(&kept)?;
         }
         bind(&entry.path(), &kept)?;
     }
-    Ok(mount(Some(staging), dir, NONE, MsFlags::MS_MOVE, NONE)?)
+    Ok(mount(Some(STAGING), dir, NONE, MsFlags::MS_MOVE, NONE)?)
 }
 
 fn mount_empty(dir: &str) -> io::Result<()> {

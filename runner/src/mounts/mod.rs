@@ -61,12 +61,18 @@ pub fn split(profile: &Profile, is_file: impl Fn(&Path) -> bool) -> (Profile, Su
 }
 
 /// `inside` is a process that waits in the sandbox. Without a surplus a failure is no error: `/tmp` then stays read-only.
-pub async fn complete(inside: Option<ProcessId>, root: &Path, Surplus(surplus): &Surplus) -> Result<()> {
+/// `tmp` is a writable directory that becomes `/tmp`, so that it outlasts the sandbox. Without one, `/tmp` is in memory.
+pub async fn complete(
+    inside: Option<ProcessId>,
+    root: &Path,
+    tmp: Option<&Path>,
+    Surplus(surplus): &Surplus,
+) -> Result<()> {
     let mut status = None;
     if let Some(inside) = inside.filter(|_| cfg!(target_os = "linux")) {
         // Only a process with a single thread can join a namespace.
         let mut helper = tokio::process::Command::new("/proc/self/exe");
-        helper.arg(MOUNT_COMMAND).arg(inside.pid.to_string());
+        helper.arg(MOUNT_COMMAND).arg(inside.pid.to_string()).arg(tmp.unwrap_or(Path::new("")));
         for (path, access) in surplus {
             helper.arg(protocol::wire_name(access)).arg(root.join(path));
         }

@@ -1,5 +1,6 @@
 //! The subagent's turns: `codex exec`, from prompt to exit.
 
+mod activity;
 mod attend;
 mod last_words;
 mod listen;

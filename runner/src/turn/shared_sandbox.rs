@@ -12,7 +12,7 @@ use crate::mounts::{self, MountWatch, Mounted};
 use crate::parts::Parts;
 use crate::sandbox::configure_launcher;
 
-/// Past this many stale sandboxes with a command still running, the oldest is ended.
+/// Past this many stale sandboxes with a command still running, the oldest one's commands are ended.
 const MAX_RETIRED: usize = 4;
 
 struct Server {
@@ -62,7 +62,8 @@ impl<'a> SharedSandbox<'a> {
         let (pid, mut processes) = (launcher.id(), Vec::new());
         let complete_mounts = async {
             processes = supervisor.family_of(pid).await;
-            mounts::complete(processes.last().copied(), &sandbox.home.project, &surplus).await
+            let tmp = sandbox.scratch.tmp().join(".root-tmp");
+            mounts::complete(processes.last().copied(), &sandbox.home.project, Some(&tmp), &surplus).await
         };
         let pipes = server::connect(&sandbox.server_home, &mut launcher, complete_mounts).await?;
         let inside = processes.last().copied().ok_or_else(server_died)?;
@@ -109,10 +110,14 @@ impl<'a> SharedSandbox<'a> {
         for at in (0..self.servers.len().saturating_sub(1)).rev() {
             let server = &self.servers[at];
             let family = self.parts.supervisor.family_of(server.launcher.id()).await;
-            let is_one_too_many = at == 0 && self.servers.len() > MAX_RETIRED + 1;
-            if is_one_too_many || family.iter().all(|process| server.processes.contains(process)) {
+            let mut commands = family.clone();
+            commands.retain(|process| !server.processes.contains(process));
+            if commands.is_empty() {
                 self.relay.dismiss(self.servers.remove(at).id);
                 task::process::kill_all(&family);
+            } else if at == 0 && self.servers.len() > MAX_RETIRED + 1 {
+                // Its server stays until the next step, to tell Codex that they have ended.
+                task::process::kill_all(&commands);
             }
         }
     }

@@ -9,6 +9,7 @@ use task::process::ProcessId;
 use timeline::{Call, Occasion};
 use tokio::time::Instant;
 
+use super::activity::Activity;
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
@@ -40,11 +41,24 @@ pub struct Windows<'a> {
     state: State,
     /// Whether the latest step is one command in the foreground, with nothing left running before it.
     is_step_alone: bool,
+    activity: Activity,
+    step_scripts: Vec<String>,
+    /// Those of the steps that have left a process running, since the last time that none was.
+    live_scripts: Vec<String>,
 }
 
 impl<'a> Windows<'a> {
     pub fn new(project: &'a Project, supervisor: &'a Supervisor, secrets: &'a Secrets) -> Self {
-        Self { project, supervisor, secrets, state: State::NoRequestYet, is_step_alone: true }
+        Self {
+            project,
+            supervisor,
+            secrets,
+            state: State::NoRequestYet,
+            is_step_alone: true,
+            activity: Activity::none(),
+            step_scripts: Vec::new(),
+            live_scripts: Vec::new(),
+        }
     }
 
     pub fn has_seen_a_request(&self) -> bool {
@@ -85,6 +99,12 @@ impl<'a> Windows<'a> {
             }
             _ => State::Quiet,
         };
+        self.step_scripts.clear();
+        for call in &calls {
+            if let ToolCall::Other { script, .. } = call {
+                self.step_scripts.push(script.clone());
+            }
+        }
         let actions = calls.iter().map(|call| self.action(call)).collect();
         let calls = calls.into_iter().map(|call| match call {
             ToolCall::Patch { text, .. } => Call::Patch(text),
@@ -105,24 +125,38 @@ impl<'a> Windows<'a> {
             State::NoRequestYet | State::Quiet => self.project.begin_idle().await,
             State::Starting { bystanders } | State::LeftRunning { bystanders } => {
                 self.state = State::LeftRunning { bystanders };
-                let give_up = Instant::now() + SANDBOX_EXIT;
+                let (give_up, known) = (Instant::now() + SANDBOX_EXIT, self.activity.processes());
                 self.close_if_commands_ended().await?;
-                while matches!(self.state, State::LeftRunning { .. }) && Instant::now() < give_up {
+                let has_new_process =
+                    |activity: &Activity| activity.processes().iter().any(|process| !known.contains(process));
+                while has_new_process(&self.activity) && Instant::now() < give_up {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                     self.close_if_commands_ended().await?;
                 }
-                if matches!(self.state, State::LeftRunning { .. }) {
-                    self.project.leave_running().await?;
+                if has_new_process(&self.activity) {
+                    self.live_scripts.append(&mut self.step_scripts);
+                }
+                if self.is_command_left_running() {
+                    self.project.leave_running(self.live_scripts.clone()).await?;
+                    self.close_if_commands_ended().await?;
                 }
                 Ok(())
             }
         }
     }
 
+    /// Also notes whether they have been busy.
     pub async fn close_if_commands_ended(&mut self) -> Result<()> {
         let State::LeftRunning { bystanders } = &self.state else { return Ok(()) };
-        if self.supervisor.live_processes().await.iter().all(|process| bystanders.contains(process)) {
+        let mut commands = self.supervisor.live_processes().await;
+        commands.retain(|process| !bystanders.contains(process));
+        let has_ended = commands.is_empty();
+        if let Some(time) = self.activity.look(commands).await? {
+            self.project.note_busy(time, has_ended).await?;
+        }
+        if has_ended {
             self.state = State::Quiet;
+            self.live_scripts.clear();
             self.project.begin_idle().await?;
         }
         Ok(())

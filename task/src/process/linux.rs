@@ -40,3 +40,10 @@ pub fn boot_id() -> String {
 
 /// Linux desktops do not sleep on a timer as a Mac does by default.
 pub fn prevent_idle_sleep() {}
+
+/// How many reads and writes it has made, with those of the children that it has waited for.
+pub fn io_calls(pid: i32) -> Option<u64> {
+    let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+    let calls = counters.lines().filter(|line| line.starts_with("sysc"));
+    calls.map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
+}

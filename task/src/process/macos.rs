@@ -81,3 +81,8 @@ pub fn prevent_idle_sleep() {
     caffeinate.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     protocol::OrLog::or_log(caffeinate.spawn(), "keep the Mac awake");
 }
+
+/// macOS counts only what reaches the disk, and late.
+pub fn io_calls(_pid: i32) -> Option<u64> {
+    None
+}

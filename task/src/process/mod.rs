@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use protocol::TaskId;
 use serde::{Deserialize, Serialize};
 
-pub use platform::{boot_id, prevent_idle_sleep};
+pub use platform::{boot_id, io_calls, prevent_idle_sleep};
 
 /// Set to the task's id in the environment of everything that it starts.
 pub const MARKER_VAR: &str = "DEEPSEEK_SUBAGENT_TASK";
@@ -27,7 +27,7 @@ pub const CHECK_MARKER_VAR: &str = "DEEPSEEK_SUBAGENT_CHECK";
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Within one boot, a pid and a start time name one process for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: i32,
     pub started: u64,

@@ -1,0 +1,39 @@
+//! Tells from the kernel's counters whether the commands that were left running have done anything.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use protocol::{Result, blocking};
+use task::process::{ProcessId, io_calls};
+
+/// Longer than any turn.
+const FOR_GOOD: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub struct Activity {
+    looked_at: SystemTime,
+    /// `None` where the system does not say.
+    io_calls: BTreeMap<ProcessId, Option<u64>>,
+}
+
+impl Activity {
+    pub fn none() -> Self {
+        Self { looked_at: SystemTime::now(), io_calls: BTreeMap::new() }
+    }
+
+    pub fn processes(&self) -> Vec<ProcessId> {
+        self.io_calls.keys().copied().collect()
+    }
+
+    /// Returns the time since the last look, unless these are the same processes, and none has read or written.
+    pub async fn look(&mut self, processes: Vec<ProcessId>) -> Result<Option<Range<SystemTime>>> {
+        let looked_at = SystemTime::now();
+        let count =
+            move || Ok(processes.into_iter().map(|process| (process, io_calls(process.pid))).collect());
+        let last = std::mem::replace(self, Self { looked_at, io_calls: blocking(count).await? });
+        if self.io_calls.values().any(Option::is_none) {
+            return Ok(Some(last.looked_at..looked_at + FOR_GOOD));
+        }
+        Ok((self.io_calls != last.io_calls).then(|| last.looked_at..SystemTime::now()))
+    }
+}

@@ -1,0 +1,49 @@
+//! Whose a change is while the model thinks and a command, such as a server, is still alive. Nothing here touches the disk.
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use changes::{Attribution, Doubt};
+
+use crate::attribution::{Facts, attribute};
+use crate::checkpoint::CLOCK_LAG;
+use crate::script::Mentions;
+use crate::window::WindowKind;
+
+/// What is known of the commands that are left running.
+#[derive(Clone, Debug, Default)]
+pub struct LeftRunning {
+    pub(crate) mentions: Mentions,
+    /// When they may have done any input or output.
+    busy: Vec<Range<SystemTime>>,
+    /// Those that end by themselves were a job that took long, and no server.
+    pub has_ended: bool,
+}
+
+impl LeftRunning {
+    pub fn note_busy(&mut self, time: Range<SystemTime>) {
+        match self.busy.last_mut().filter(|last| last.end >= time.start) {
+            Some(last) => last.end = time.end,
+            None => self.busy.push(time),
+        }
+    }
+
+    /// `changed_at` is `None` for a path that has gone.
+    pub(crate) fn attribute(
+        &self,
+        facts: Facts,
+        changed_at: Option<SystemTime>,
+        is_target: bool,
+    ) -> Attribution {
+        let was_busy = |time: &Range<SystemTime>| {
+            changed_at.is_none_or(|at| time.start <= at + CLOCK_LAG && at <= time.end)
+        };
+        if !self.busy.iter().any(was_busy) {
+            return attribute(WindowKind::Idle, facts);
+        }
+        match attribute(WindowKind::Command, facts) {
+            found if self.has_ended || is_target || !found.is_in_diff() => found,
+            _ => Attribution::Uncertain(Doubt::LeftRunning),
+        }
+    }
+}
