@@ -21,6 +21,22 @@ pub struct Rewrite<'a> {
     pub after: &'a [u8],
 }
 
+/// What is at a path before or after a change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Version {
+    Absent,
+    File {
+        is_executable: bool,
+        bytes: Arc<Vec<u8>>,
+    },
+    Symlink(Vec<u8>),
+    /// Its content was not saved, or is too large to hold.
+    Unknown,
+}
+
+/// Before and after.
+type Piece = (Version, Version);
+
 /// A list of steps with their contents.
 pub struct Series {
     histories: Vec<History>,
@@ -85,6 +101,29 @@ impl Series {
             }
         }
         Ok(())
+    }
+
+    /// Each path in the diff, with its versions before and after. A rename is a removal and an addition.
+    /// There are several pairs only where others' edits lie between.
+    pub fn changes(&self) -> impl Iterator<Item = Result<(&Path, Vec<Piece>), Error>> {
+        let version = |state: &State| {
+            Ok::<_, Error>(match state {
+                State::File { mode, hash: Some(hash) } => match self.contents.load(*hash)? {
+                    Some(bytes) => Version::File { is_executable: mode & 0o100 != 0, bytes },
+                    None => Version::Unknown,
+                },
+                State::Symlink { target } => Version::Symlink(target.clone()),
+                State::Absent | State::Dir { .. } => Version::Absent,
+                _ => Version::Unknown,
+            })
+        };
+        let nets =
+            self.histories.iter().filter_map(|history| diff::net_change(history, &self.contents).transpose());
+        nets.map(move |net| {
+            let Net { path, pieces, .. } = net?;
+            let pieces = pieces.iter().map(|(before, after)| Ok((version(before)?, version(after)?)));
+            Ok((path, pieces.collect::<Result<_, Error>>()?))
+        })
     }
 
     /// How many files and symlinks the diff has.

@@ -206,7 +206,7 @@ fn clusters<'a>(base: &[u8], ours: &'a [u8], theirs: &'a [u8]) -> Vec<Cluster<'a
 
 /// Both sides' changes to `base` together; `None` if they overlap. Unlike in Git, changes to
 /// neighbouring lines merge, since their order is not in doubt.
-pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
+pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     let mut merged = Vec::with_capacity(ours.len());
     let mut append = |piece: &[u8]| {
         // Nothing can follow a last line that has no line break.
@@ -228,7 +228,7 @@ pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> 
 }
 
 /// Whether `current` still has all of the change from `before` to `after`. Lines added in the midst of it do no harm.
-pub(crate) fn keeps_change(before: &[u8], after: &[u8], current: &[u8]) -> bool {
+pub fn keeps_change(before: &[u8], after: &[u8], current: &[u8]) -> bool {
     clusters(after, current, before).iter().all(|cluster| {
         let (Some(now), Some(undone)) =
             (cluster.version(after, Side::Ours), cluster.version(after, Side::Theirs))

@@ -19,7 +19,9 @@ pub struct Cli {
 pub enum Command {
     /// Delegate a task and watch it
     Run(Run),
-    /// Send feedback into an ended task's conversation
+    /// Have a read-only subagent answer a question about the project
+    Ask(Ask),
+    /// Steer a running task, or send feedback into an ended one's conversation
     Continue(Continue),
     /// Run a task's check again or, with a command and no id, try that in the sandbox; both are free
     Check {
@@ -60,6 +62,14 @@ pub enum Command {
     Cancel(Which),
     /// Undo a task's changes, keeping everyone else's
     Revert(Revert),
+    /// Commit the changes of a task and of those it continues, and nothing else
+    Commit {
+        #[command(flatten)]
+        which: Which,
+        /// [default: the task's first line]
+        #[arg(short, long)]
+        message: Option<String>,
+    },
     /// Show spending by day, project and model
     Usage {
         /// How many days back, today included
@@ -128,9 +138,9 @@ impl Which {
 
 #[derive(Args)]
 pub struct Run {
-    /// What to do
-    pub task: String,
-    /// Files and directories that it may change or create, relative to the project
+    /// What to do; - reads it from stdin
+    pub task: Option<String>,
+    /// Files and directories that it may change or create, relative to the project; . for all of it
     #[arg(long, required = true, num_args = 1.., value_name = "PATH")]
     pub allow: Vec<String>,
     /// The project
@@ -142,18 +152,11 @@ pub struct Run {
     /// When the task counts as done
     #[arg(long, value_name = "TEXT")]
     pub acceptance_criteria: Option<String>,
-    /// How hard the model thinks [default: high]
-    #[arg(long)]
-    pub reasoning_effort: Option<Effort>,
+    #[command(flatten)]
+    pub limits: Limits,
     /// 60 to 3600 [default: 1200]
     #[arg(long, value_name = "N")]
     pub timeout_seconds: Option<u64>,
-    /// [default: from config.toml, or deepseek-flash]
-    #[arg(long)]
-    pub model: Option<String>,
-    /// [default: from config.toml, or 5]
-    #[arg(long, value_name = "USD")]
-    pub max_cost_usd: Option<f64>,
     /// Tries to fix a failed check, 0 to 3 [default: 1]
     #[arg(long, value_name = "N")]
     pub repair_rounds: Option<u8>,
@@ -162,29 +165,77 @@ pub struct Run {
 }
 
 #[derive(Args)]
+pub struct Ask {
+    /// What you want to know; - reads it from stdin
+    pub question: String,
+    /// The project
+    #[arg(short = 'C', value_name = "DIR", default_value = ".")]
+    pub dir: PathBuf,
+    /// Background for the subagent
+    #[arg(long, value_name = "TEXT")]
+    pub context: Option<String>,
+    #[command(flatten)]
+    pub limits: Limits,
+    #[command(flatten)]
+    pub submit: Submit,
+}
+
+#[derive(Args)]
 pub struct Continue {
-    /// The task's id, or its start or end
-    pub id: String,
-    /// What to change
-    pub feedback: String,
+    /// A task's id [default: this directory's latest task], then what to change; - reads that from stdin
+    #[arg(num_args = 0..=2, value_name = "[ID] FEEDBACK")]
+    pub words: Vec<String>,
+    /// Look for the latest task as if run in this directory
+    #[arg(short = 'C', value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+    /// More paths that it may change
+    #[arg(long, num_args = 1.., value_name = "PATH")]
+    pub add: Option<Vec<String>>,
     /// A new scope [default: the task's]
     #[arg(long, num_args = 1.., value_name = "PATH")]
     pub allow: Option<Vec<String>>,
+    #[command(flatten)]
+    pub limits: Limits,
+    /// 60 to 3600 [default: the task's]
+    #[arg(long, value_name = "N")]
+    pub timeout_seconds: Option<u64>,
     #[command(flatten)]
     pub start: Start,
 }
 
 #[derive(Args)]
+pub struct Limits {
+    /// [default: from config.toml, or deepseek-flash]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// How hard the model thinks [default: high]
+    #[arg(long)]
+    pub reasoning_effort: Option<Effort>,
+    /// [default: from config.toml, or 5]
+    #[arg(long, value_name = "USD")]
+    pub max_cost_usd: Option<f64>,
+}
+
+#[derive(Args)]
 pub struct Start {
+    #[command(flatten)]
+    pub submit: Submit,
+    /// In a busy project, run beside the other tasks if it can, and otherwise after them
+    #[arg(long)]
+    pub queue: bool,
+    /// The check to run afterwards, in the sandbox
+    #[arg(last = true)]
+    pub test_command: Option<Vec<String>>,
+}
+
+#[derive(Args)]
+pub struct Submit {
     /// Print the task's id and return at once
     #[arg(long)]
     pub detach: bool,
     /// Makes the command safe to repeat: the same id gives the same task
     #[arg(long, value_name = "ID")]
     pub request_id: Option<String>,
-    /// The check to run afterwards, in the sandbox
-    #[arg(last = true)]
-    pub test_command: Option<Vec<String>>,
 }
 
 #[derive(Args)]
@@ -213,6 +264,16 @@ pub enum Effort {
     Low,
     High,
     Max,
+}
+
+impl From<Effort> for protocol::calls::Effort {
+    fn from(effort: Effort) -> Self {
+        match effort {
+            Effort::Low => Self::Low,
+            Effort::High => Self::High,
+            Effort::Max => Self::Max,
+        }
+    }
 }
 
 #[derive(Subcommand)]

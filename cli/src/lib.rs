@@ -3,6 +3,7 @@
 mod app;
 mod args;
 mod bug_report;
+mod commit;
 mod credentials;
 mod doctor;
 mod history;
@@ -16,6 +17,7 @@ mod setup;
 mod subject;
 mod tasks;
 mod terminal;
+mod typed;
 mod verdict;
 mod wake;
 
@@ -45,6 +47,7 @@ pub fn main() -> ExitCode {
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Failure) => ExitCode::FAILURE,
         Err(error) => {
+            let error = typed::with_flags(error);
             format.error(&error);
             ExitCode::from(if error.code == ErrorCode::InvalidArguments { 2 } else { 1 })
         }
@@ -54,6 +57,8 @@ pub fn main() -> ExitCode {
 async fn dispatch(app: &App, command: Command) -> Result<Exit> {
     match command {
         Command::Run(run) => tasks::run_task(app, run).await,
+        Command::Ask(ask) => tasks::ask(app, ask).await,
+        Command::Commit { which, message } => commit::commit(app, &which, message).await,
         Command::Continue(follow_up) => tasks::continue_task(app, follow_up).await,
         Command::Check { which, start } => tasks::check(app, &which, &start).await,
         Command::List { dir, limit } => history::list(app, dir, limit).await,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use console::{Term, style, truncate_str};
 use indicatif::{ProgressBar, ProgressStyle};
 use protocol::calls::{Progress, Watch};
-use protocol::{Activity, Context, Result, Status, TaskView};
+use protocol::{Activity, Context, Result, TaskView};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::{App, Exit};
@@ -34,7 +34,7 @@ pub async fn watch(app: &App, task_id: String) -> Result<Exit> {
         return Ok(Exit::Failure);
     };
     verdict::report(app, &task).await?;
-    Ok(Exit::success_if(task.outcome.status == Status::ReadyForReview))
+    Ok(Exit::success_if(task.outcome.status.is_success()))
 }
 
 async fn follow(app: &App, task_id: String, spinner: &ProgressBar) -> Result<TaskView> {
@@ -56,7 +56,7 @@ async fn follow(app: &App, task_id: String, spinner: &ProgressBar) -> Result<Tas
             verdict::clock(task.elapsed_seconds.unwrap_or(0)),
             count(files_edited, "file"),
             money(task.outcome.cost_usd),
-            one_line(task.last_activity.as_deref().unwrap_or("starting")),
+            verdict::doing(&task),
         ));
     }
 }

@@ -161,7 +161,7 @@ impl CodexConfig {
 
 /// Codex passes a server only the variables that are listed for it.
 fn forwarded_vars() -> impl Iterator<Item = &'static str> {
-    [KEY_VAR].iter().chain(NETWORK_VARS).copied().chain(toolchain_vars())
+    [KEY_VAR, "CODEX_HOME"].iter().chain(NETWORK_VARS).copied().chain(toolchain_vars())
 }
 
 /// Whether the shim that this entry starts uses `dir`.

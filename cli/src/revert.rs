@@ -12,7 +12,7 @@ use crate::subject::{Subject, absolute};
 use crate::terminal::{collapsed, typed_path};
 
 pub async fn revert(app: &App, args: Revert) -> Result<Exit> {
-    let subject = Subject::find(app, &args.which).await?;
+    let subject = Subject::find_edit(app, &args.which).await?;
     let moved_to = args.which.dir.as_deref().filter(|_| args.which.id.is_some());
     let call = calls::Revert {
         task_id: subject.task_id.to_string(),

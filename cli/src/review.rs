@@ -14,7 +14,7 @@ use crate::subject::Subject;
 use crate::terminal::{Format, complain, print_if_read, safe, typed_path};
 
 pub async fn diff(app: &App, which: &Which, path: Option<PathBuf>, chain: bool) -> Result<Exit> {
-    let subject = Subject::find(app, which).await?;
+    let subject = Subject::find_edit(app, which).await?;
     let call = GetDiff {
         task_id: subject.task_id.to_string(),
         path: path.as_deref().map(typed_path),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use console::{style, truncate_str};
 use protocol::calls::{GetSummary, List};
-use protocol::{ErrorCode, Result, TaskId, TaskSummary};
+use protocol::{ErrorCode, Result, Status, TaskId, TaskSummary};
 use serde::Serialize;
 
 use crate::app::App;
@@ -40,10 +40,21 @@ impl Subject {
 
     /// Without an id, passes over follow-ups that only ran the check again.
     pub async fn find(app: &App, which: &Which) -> Result<Self> {
-        if let Some(id) = &which.id {
-            return Ok(Self::of(&app.client.call(&GetSummary { task_id: id.clone() }).await?.value));
+        match &which.id {
+            Some(id) => Ok(Self::of(&app.client.call(&GetSummary { task_id: id.clone() }).await?.value)),
+            None => Self::past_checks(app, latest(app, which.dir()).await?).await,
         }
-        let mut task = latest(app, which.dir()).await?;
+    }
+
+    /// Passes over answered questions too, which have no changes.
+    pub async fn find_edit(app: &App, which: &Which) -> Result<Self> {
+        match &which.id {
+            Some(_) => Self::find(app, which).await,
+            None => Self::past_checks(app, latest_edit(app, which.dir()).await?).await,
+        }
+    }
+
+    async fn past_checks(app: &App, mut task: TaskSummary) -> Result<Self> {
         let did_nothing = |task: &TaskSummary| {
             task.status.has_ended() && task.cost_usd == Some(0.0) && task.files_changed.unwrap_or(0) == 0
         };
@@ -88,6 +99,16 @@ pub async fn reference(app: &App, which: &Which) -> Result<String> {
         Some(id) => Ok(id.clone()),
         None => Ok(latest(app, which.dir()).await?.task_id.to_string()),
     }
+}
+
+/// If there are only questions, the latest of them.
+pub async fn latest_edit(app: &App, dir: &Path) -> Result<TaskSummary> {
+    let task = latest(app, dir).await?;
+    if task.status != Status::Answered {
+        return Ok(task);
+    }
+    let tasks = app.client.call(&List { workspace_root: Some(absolute(dir)?), limit: 100 }).await?.value;
+    Ok(tasks.into_iter().find(|task| task.status != Status::Answered).unwrap_or(task))
 }
 
 async fn latest(app: &App, dir: &Path) -> Result<TaskSummary> {

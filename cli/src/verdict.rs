@@ -8,13 +8,19 @@ use serde::Serialize;
 
 use crate::app::App;
 use crate::subject::Subject;
-use crate::terminal::{collapsed, count, money, one_line, safe};
+use crate::terminal::{Format, collapsed, complain, count, money, one_line, print, safe};
 
 const MAX_LISTED: usize = 40;
 const MAX_BAR: u64 = 30;
 
 pub async fn report(app: &App, task: &TaskView) -> Result<()> {
     let subject = Subject::with_id(app, task.task_id).await;
+    if let Some(answer) = task.outcome.answer.as_ref().filter(|_| app.format == Format::Text) {
+        // Only the answer goes into a pipe.
+        print(&format!("{}\n", safe(answer)))?;
+        complain(&format!("\n{}", render(task, &subject).replace("\n\n", "\n").trim_end()));
+        return Ok(());
+    }
     app.format.report(&Titled { task, title: &subject.title }, |_| render(task, &subject))
 }
 
@@ -45,11 +51,7 @@ pub fn render(task: &TaskView, subject: &Subject) -> String {
     lines.extend(outcome.notes.iter().map(|note| format!("Note: {}", safe(note))));
     lines.extend(outcome.needs.iter().map(|needs| format!("Needs: {}", one_line(needs))));
     if let Some(seconds) = task.elapsed_seconds {
-        lines.push(format!(
-            "{} so far; {}",
-            clock(seconds),
-            one_line(task.last_activity.as_deref().unwrap_or("starting"))
-        ));
+        lines.push(format!("{} so far; {}", clock(seconds), doing(task)));
     }
 
     lines.extend(outcome.summary.iter().map(|summary| format!("\n{}", quoted(summary))));
@@ -58,6 +60,7 @@ pub fn render(task: &TaskView, subject: &Subject) -> String {
     }
     lines.push(String::new());
     for (title, paths) in [
+        ("Cited, but not found", &outcome.bad_citations),
         ("Out of scope", &outcome.out_of_scope),
         ("Uncertain (may be your edits)", &outcome.uncertain),
         ("Changed by others", &outcome.changed_by_others),
@@ -94,11 +97,19 @@ pub fn render(task: &TaskView, subject: &Subject) -> String {
     lines.join("\n") + "\n"
 }
 
+/// What a task that has not ended is doing.
+pub fn doing(task: &TaskView) -> String {
+    match task.outcome.status {
+        Status::Queued => "waiting for other tasks".into(),
+        _ => one_line(task.last_activity.as_deref().unwrap_or("starting")),
+    }
+}
+
 fn status(status: Status) -> StyledObject<String> {
     let name = style(wire_name(&status)).bold();
     match status {
-        Status::ReadyForReview => name.green(),
-        Status::Running | Status::Cancelling => name.cyan(),
+        Status::ReadyForReview | Status::Answered => name.green(),
+        Status::Queued | Status::Running | Status::Cancelling => name.cyan(),
         Status::NeedsAttention | Status::Cancelled => name.yellow(),
         Status::Failed | Status::Interrupted => name.red(),
     }

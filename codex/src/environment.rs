@@ -76,7 +76,6 @@ const FIXED_VARS: &[(&str, &str)] = &[
     ("GIT_TERMINAL_PROMPT", "0"),
     // Codex sets these for the subagent's commands, so the check gets them too.
     ("NO_COLOR", "1"),
-    ("TERM", "dumb"),
     ("COLORTERM", ""),
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),

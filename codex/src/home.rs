@@ -24,6 +24,7 @@ pub const PREFLIGHT_PROFILE: &str = "preflight";
 
 const FIXED_CONFIG: &str = include_str!("config.toml");
 const BASE_PROMPT: &str = include_str!("base_prompt.txt");
+const INVESTIGATOR_PROMPT: &str = include_str!("investigator_prompt.txt");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Network {
@@ -44,6 +45,13 @@ pub enum Isolation {
     PerTurn,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Engineer,
+    /// It is offered no patch tool.
+    Investigator,
+}
+
 /// Whom the subagent talks to.
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -52,7 +60,7 @@ pub struct Model {
     /// In tokens.
     pub context_window: u32,
     pub gateway_url: String,
-    pub stall_seconds: u64,
+    pub role: Role,
 }
 
 #[derive(Clone, Debug)]
@@ -115,8 +123,8 @@ impl Home {
         config["model_catalog_json"] = json!(self.dir.join("models.json").to_string_lossy());
         let provider = &mut config["model_providers"]["deepseek"];
         provider["base_url"] = json!(self.model.gateway_url);
-        // Longer than the gateway's own limit, so that a stall is reported as one.
-        provider["stream_idle_timeout_ms"] = json!((self.model.stall_seconds + 60) * 1000);
+        // The gateway reports a stall itself, and may hold a reply for as long as another task's check runs.
+        provider["stream_idle_timeout_ms"] = json!(24 * 3600 * 1000);
         config["projects"] = json!({ self.project.to_string_lossy(): { "trust_level": "untrusted" } });
         config["features"]["network_proxy"] = json!(is_proxied);
         config["permissions"] = permissions;
@@ -180,15 +188,19 @@ fn catalog(model: &Model) -> Value {
     // The request for a summary must itself fit, with the last commands' output and the summary.
     let compact_at = window - (window / 10).max(output_limit * 5 / 2);
     let efforts = ["low", "high", "max"].map(|effort| json!({ "effort": effort, "description": effort }));
+    let (instructions, patch_tool) = match model.role {
+        Role::Engineer => (BASE_PROMPT, Some("freeform")),
+        Role::Investigator => (INVESTIGATOR_PROMPT, None),
+    };
     json!({ "models": [{
         "slug": model.name,
         "display_name": model.name,
-        "base_instructions": BASE_PROMPT,
+        "base_instructions": instructions,
         "supported_reasoning_levels": efforts,
         "default_reasoning_level": "high",
         "default_reasoning_summary": "none",
         "shell_type": "unified_exec",
-        "apply_patch_tool_type": "freeform",
+        "apply_patch_tool_type": patch_tool,
         "supports_parallel_tool_calls": true,
         "experimental_supported_tools": [],
         "truncation_policy": { "mode": "tokens", "limit": output_limit },

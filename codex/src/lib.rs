@@ -12,7 +12,7 @@ pub mod server;
 mod trial_turn;
 
 pub use events::{Event, parse_event};
-pub use home::{Home, Isolation, Model, Network, PREFLIGHT_PROFILE, TASK_PROFILE, TOKEN_VAR};
+pub use home::{Home, Isolation, Model, Network, PREFLIGHT_PROFILE, Role, TASK_PROFILE, TOKEN_VAR};
 pub use locate::{CODEX_PATH_VAR, Codex, MIN_VERSION};
 pub use preflight::preflight;
 pub use probe::Probe;

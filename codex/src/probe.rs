@@ -145,7 +145,7 @@ fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Ho
         effort: Effort::Low,
         context_window: 4096,
         gateway_url: "http://127.0.0.1:9".into(),
-        stall_seconds: 1,
+        role: crate::Role::Engineer,
     };
     let home = Home {
         codex: codex.clone(),

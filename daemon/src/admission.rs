@@ -5,29 +5,51 @@ use std::sync::Arc;
 
 use codex::{Codex, Isolation, Probe};
 use gateway::{Budget, Ledger};
-use guard::Scope;
+use guard::{Locks, Scope, Territory};
 use jiff::Timestamp;
-use protocol::calls::{Audience, Caller, Continue, Implement, Reply, TryCheck};
-use protocol::{Context, ErrorCode, Result, TaskId, TaskView};
+use protocol::calls::{Audience, Caller, Implement, Investigate, Reply, TryCheck};
+use protocol::{Context, ErrorCode, OrLog, Result, TaskId, TaskView, blocking};
 use redact::Redactor;
-use task::{Faults, Identity, Job, ModelAccess, Parent, Spec};
+use task::{Identity, Job, Kind, ModelAccess, Parent, RunDir, Spec, WakeUp};
 use tokio::time::Instant;
 
 use crate::context::{Daemon, RequestContext};
-use crate::db::tasks::{NewTask, Reversion};
+use crate::db::tasks::NewTask;
 use crate::lookup::Retry;
 use crate::scheduler::{Occupancy, Purpose};
 use crate::settings::Settings;
 use crate::workspace::{Workspace, look_at};
 use crate::{arguments, check_command, credentials, db, lookup, permission, view};
 
+/// How a task is to be admitted. None of it changes what the task does.
+pub struct Ticket {
+    pub request_id: String,
+    pub queue: bool,
+    pub wake: bool,
+}
+
+impl Ticket {
+    pub fn new(request_id: &str, queue: Option<bool>, wake: Option<bool>) -> Self {
+        Self { request_id: request_id.to_owned(), queue: queue == Some(true), wake: wake == Some(true) }
+    }
+}
+
 pub async fn implement(
     daemon: Arc<Daemon>,
     call: Implement,
     request: RequestContext,
 ) -> Result<Reply<TaskView>> {
-    let request_id = call.request_id.clone();
-    admit_new(&daemon, &request_id, arguments::new_task(call)?, request).await
+    let ticket = Ticket::new(&call.request_id, call.queue, call.wake);
+    admit_new(&daemon, ticket, arguments::new_task(call)?, request).await
+}
+
+pub async fn investigate(
+    daemon: Arc<Daemon>,
+    call: Investigate,
+    request: RequestContext,
+) -> Result<Reply<TaskView>> {
+    let ticket = Ticket::new(&call.request_id, None, None);
+    admit_new(&daemon, ticket, arguments::investigation(call)?, request).await
 }
 
 pub async fn try_check(
@@ -35,74 +57,37 @@ pub async fn try_check(
     call: TryCheck,
     request: RequestContext,
 ) -> Result<Reply<TaskView>> {
-    let request_id = call.request_id.clone();
-    admit_new(&daemon, &request_id, arguments::trial(call)?, request).await
+    let ticket = Ticket::new(&call.request_id, call.queue, None);
+    admit_new(&daemon, ticket, arguments::trial(call)?, request).await
 }
 
 async fn admit_new(
     daemon: &Daemon,
-    request_id: &str,
+    ticket: Ticket,
     spec: Spec,
     request: RequestContext,
 ) -> Result<Reply<TaskView>> {
     let path = spec.workspace_root.clone();
     let workspace = look_at(&spec.workspace_root, move || Workspace::open(&path)).await?;
     let spec = Spec { workspace_root: workspace.root().to_owned(), ..spec };
-    admit(daemon, request_id, spec, workspace, None, request).await
+    admit(daemon, ticket, spec, workspace, None, request).await
 }
 
-pub async fn continue_task(
-    daemon: Arc<Daemon>,
-    mut call: Continue,
-    request: RequestContext,
-) -> Result<Reply<TaskView>> {
-    // A check costs nothing, so it needs no consent, and running it twice does no harm.
-    let is_free = call.check_only == Some(true);
-    if is_free && call.request_id.is_empty() {
-        call.request_id = TaskId::random().to_string();
-    }
-    arguments::requested(call.user_requested || is_free, &call.request_id)?;
-    let parent_id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
-    let earlier = lookup::find_ended(&daemon.tasks, parent_id).await?;
-    let request_id = call.request_id.clone();
-    let spec = arguments::follow_up(call, db::tasks::spec(daemon.tasks.db().await?, parent_id).await?)?;
-    let workspace = Workspace::reopen(&earlier.identity.root).await?;
-    let chain = db::chains::up_to(daemon.tasks.db().await?, parent_id).await?;
-    let faults = Faults::of(&earlier.outcome);
-    let (mut summary, mut feedback) = (earlier.outcome.summary, Vec::new());
-    for task in chain.iter().rev() {
-        feedback.splice(..0, db::tasks::spec(daemon.tasks.db().await?, task.id).await?.feedback);
-        if summary.is_none() {
-            summary = db::tasks::get(daemon.tasks.db().await?, task.id).await?.outcome.summary;
-        }
-    }
-    let parent = Parent {
-        task_id: parent_id,
-        chain: chain.iter().map(|task| task.id).collect(),
-        summary,
-        feedback,
-        faults,
-        reverted: chain
-            .iter()
-            .any(|task| daemon.tasks.unrecorded.get(task.id).unwrap_or(task.reversion) != Reversion::No),
-    };
-    admit(&daemon, &request_id, spec, workspace, Some(parent), request).await
-}
-
-async fn admit(
+pub async fn admit(
     daemon: &Daemon,
-    request_id: &str,
+    ticket: Ticket,
     spec: Spec,
     workspace: Workspace,
     parent: Option<Parent>,
     RequestContext { audience, caller, .. }: RequestContext,
 ) -> Result<Reply<TaskView>> {
+    let request_id = ticket.request_id.as_str();
     let parent_id = parent.as_ref().map(|parent| parent.task_id);
     let fingerprint = fingerprint(&spec, parent_id)?;
     if let Some(id) = resent(daemon, workspace.root(), request_id, &fingerprint).await? {
         return replay(daemon, id, audience).await;
     }
-    let job = prepare(daemon, spec, &workspace, parent, caller, audience).await?;
+    let mut job = prepare(daemon, spec, &workspace, parent, caller, audience).await?;
     lookup::capture_late_in(&daemon.tasks, &workspace, Retry::Always).await?;
 
     let admission = daemon.admission.lock().await;
@@ -113,10 +98,12 @@ async fn admit(
     let db = daemon.tasks.db().await?;
     let root = workspace.root().to_owned();
     let identity = Identity { id: TaskId::random(), parent: parent_id, root, created_at: Timestamp::now() };
-    let purpose = Purpose::of(&job.spec.kind);
-    let claim = daemon.tasks.scheduler.claim(Occupancy { task: identity.id, purpose, workspace })?;
+    let (purpose, territory) = (Purpose::of(&job.spec.kind, ticket.queue), job.territory.clone());
+    let claim =
+        daemon.tasks.scheduler.claim(Occupancy { task: identity.id, purpose, workspace, territory })?;
     // Registered first, so that whoever finds the new row also finds the task running.
     let task = daemon.tasks.register(identity.clone());
+    task.set_queued(!claim.try_to_start());
     let new_task =
         NewTask { identity: &identity, request_id, fingerprint: &fingerprint, spec: &for_storing(&job.spec) };
     if let Err(error) = db::tasks::insert(db, new_task).await {
@@ -126,8 +113,21 @@ async fn admit(
     drop(admission);
 
     tracing::info!(task = %identity.id, root = ?identity.root, "admitted");
+    if ticket.wake && !order_wake_up(&task.run, &job.caller, &job.codex).await {
+        job.notes.push(CANNOT_WAKE.into());
+    }
     daemon.tasks.start(Arc::clone(&task), claim, job).await;
     Ok(task.view().into())
+}
+
+pub const CANNOT_WAKE: &str =
+    "wake works only when Codex is the caller. Collect the result with get_task_result.";
+
+/// Returns whether the caller can be woken.
+pub async fn order_wake_up(run: &RunDir, caller: &Caller, codex: &Codex) -> bool {
+    let Some(wake_up) = WakeUp::of(caller, codex) else { return false };
+    let run = run.clone();
+    blocking(move || wake_up.order(&run).context("write it")).await.or_log("order a wake-up").is_some()
 }
 
 /// The task of an earlier request with this id.
@@ -142,7 +142,7 @@ async fn resent(daemon: &Daemon, root: &Path, request_id: &str, fingerprint: &st
     }
 }
 
-async fn replay(daemon: &Daemon, task: TaskId, audience: Audience) -> Result<Reply<TaskView>> {
+pub async fn replay(daemon: &Daemon, task: TaskId, audience: Audience) -> Result<Reply<TaskView>> {
     let mut reply =
         view::describe(daemon, lookup::find(&daemon.tasks, task, Instant::now()).await?, audience).await;
     reply.value.replayed = true;
@@ -163,18 +163,24 @@ async fn prepare(
     let scope = spec.kind.scope().clone();
     let (calls_a_model, test_command) =
         (spec.kind.calls_a_model(), spec.kind.test_command().unwrap_or_default().to_vec());
-    let (scope, settings, allowances, key, caller) = look_at(workspace.root(), move || {
+    let is_read_only = spec.kind == Kind::Investigate;
+    let (scope, territory, settings, allowances, key, caller) = look_at(workspace.root(), move || {
         let root = looked_at.root();
         let home = caller.var("HOME").map(PathBuf::from);
         looked_at.check_is_a_project(&dir, home.as_deref())?;
         let scope = scope.resolve(root)?;
-        permission::check(&caller, root, scope.paths())?;
         let settings = Settings::load(&dir)?;
-        let allowances = settings.allowances(root, home.as_deref());
+        let mut allowances = settings.allowances(root, home.as_deref());
+        if is_read_only {
+            allowances.hidden.extend(permission::unreadable_in(&caller, root)?);
+        } else {
+            permission::check(&caller, root, scope.paths())?;
+        }
         refuse_hidden(&scope, root, &allowances.hidden)?;
         check_command::find_program(&test_command, root, &scope, &caller)?;
         let key = calls_a_model.then(|| credentials::find(&caller, &dir)).transpose()?.map(|(key, _)| key);
-        Ok((scope, settings, allowances, key, caller))
+        let territory = Territory::of_scope(&scope, root);
+        Ok((scope, territory, settings, allowances, key, caller))
     })
     .await?;
     spec.kind.set_scope(scope);
@@ -197,7 +203,7 @@ async fn prepare(
             daily_cost_usd: settings.daily_cost_usd,
         };
         let ledger = Ledger::of(&daemon.dir);
-        protocol::blocking(move || ledger.check(budget.daily_cost_usd)).await?;
+        blocking(move || ledger.check(budget.daily_cost_usd)).await?;
         notes.extend(settings.price_warning(&spec.model));
         let model = settings.model_settings(&spec.model);
         model_access = Some(ModelAccess { base_url: settings.base_url()?, key, budget, model });
@@ -207,11 +213,16 @@ async fn prepare(
     let codex = Codex::locate(&caller, &daemon.dir).await?;
     let mut probe = Probe::remembered_or_run(&codex, &caller).await?;
     drop(probing);
+    if is_read_only && probe.locks == Locks::Fail {
+        let message = "Read-only paths do not hold in this Codex's sandbox, so an investigation could write. Upgrade Codex.";
+        return Err(ErrorCode::SandboxUnavailable.with(message));
+    }
     if settings.sandbox_per_command {
         probe.isolation = Isolation::PerCommand;
     }
     Ok(Job {
         spec,
+        territory,
         parent,
         model_access,
         baseline_seconds: settings.baseline_seconds.into(),
@@ -225,7 +236,7 @@ async fn prepare(
     })
 }
 
-fn refuse_hidden(scope: &Scope, root: &Path, hidden: &[PathBuf]) -> Result<()> {
+pub fn refuse_hidden(scope: &Scope, root: &Path, hidden: &[PathBuf]) -> Result<()> {
     match scope.paths().find(|path| hidden.iter().any(|hidden| root.join(path).starts_with(hidden))) {
         Some(path) => Err(ErrorCode::InvalidArguments
             .with(format!("allowed_paths: {path:?} is hidden by the `hidden` setting in config.toml."))),

@@ -28,7 +28,9 @@ fn cut(value: &mut Value, items: usize, bytes: usize) {
             for (name, field) in fields.iter_mut() {
                 match field {
                     Value::String(text) if name == "output_tail" => *text = protocol::text::tail(text, bytes),
-                    Value::Array(list) if list.len() > items && name != "reasons" => {
+                    // It has been cut already, at an offset that the reply gives.
+                    Value::String(_) if name == "answer" => {}
+                    Value::Array(list) if list.len() > items && name != "reasons" && name != "tasks" => {
                         totals.insert(format!("{name}_total"), list.len().into());
                         list.truncate(items);
                         cut(field, items, bytes);

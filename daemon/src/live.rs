@@ -1,6 +1,7 @@
 //! The tasks that the daemon is following.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
@@ -8,7 +9,7 @@ use protocol::calls::Progress;
 use protocol::{Activity, Status, TaskId, TaskView};
 use task::journal::{Entry, Line};
 use task::verdict::{self, Verdict};
-use task::{Identity, RunDir, State};
+use task::{Identity, RunDir, Stage, State};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
@@ -23,6 +24,7 @@ impl LiveTasks {
             identity,
             run,
             news: watch::Sender::default(),
+            is_queued: AtomicBool::new(false),
             cancelled: watch::Sender::default(),
             verdict: watch::Sender::default(),
         });
@@ -78,6 +80,7 @@ pub struct LiveTask {
     pub identity: Identity,
     pub run: RunDir,
     news: watch::Sender<News>,
+    is_queued: AtomicBool,
     cancelled: watch::Sender<bool>,
     /// Apart from the news, so that a wait wakes only at the end.
     verdict: watch::Sender<Option<Arc<Verdict>>>,
@@ -92,6 +95,10 @@ impl LiveTask {
         read(&self.news.borrow().state)
     }
 
+    pub fn set_queued(&self, is_queued: bool) {
+        self.is_queued.store(is_queued, Ordering::Relaxed);
+    }
+
     pub fn cancel(&self) {
         self.cancelled.send_replace(true);
     }
@@ -100,8 +107,12 @@ impl LiveTask {
         wait_for(&self.cancelled, |cancelled| *cancelled).await;
     }
 
-    pub async fn prompt_written(&self) {
-        wait_for(&self.news, |news| news.state.prompt_written).await;
+    /// Waits until the state is as wanted, or the task has ended. Returns false at the deadline.
+    pub async fn wait_until(&self, is_wanted: impl Fn(&State) -> bool, deadline: Instant) -> bool {
+        tokio::select! {
+            () = wait_for(&self.news, |news| is_wanted(&news.state)) => true,
+            verdict = self.verdict_by(deadline) => verdict.is_some(),
+        }
     }
 
     /// Wakes those who wait for the end.
@@ -140,6 +151,8 @@ impl LiveTask {
         let mut view = TaskView::new(self.identity.id, self.identity.parent, verdict::so_far(state));
         if *self.cancelled.borrow() {
             view.outcome.status = Status::Cancelling;
+        } else if self.is_queued.load(Ordering::Relaxed) && state.stage == Stage::Queued {
+            view.outcome.status = Status::Queued;
         }
         view.elapsed_seconds = Some(seconds_since(self.identity.created_at));
         view.heartbeat_age_seconds = state.last_alive.map(seconds_since);

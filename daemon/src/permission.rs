@@ -1,4 +1,4 @@
-//! Refuses to write where the calling Codex may not. Codex runs MCP servers outside its sandbox.
+//! Refuses to write or investigate where the calling Codex may not. Codex runs MCP servers outside its sandbox.
 
 use std::path::{Path, PathBuf};
 
@@ -6,38 +6,61 @@ use protocol::calls::Caller;
 use protocol::{ErrorCode, Result};
 use serde_json::Value;
 
+/// The caller's own profile; `None` if it has no limits.
+fn entries(caller: &Caller) -> Option<&[Value]> {
+    let profile = &caller.sandbox.as_ref()?["permissionProfile"];
+    let is_unlimited = profile["type"] == "disabled"
+        || profile["type"] == "external"
+        || profile["file_system"]["type"] == "unrestricted";
+    (!is_unlimited).then(|| profile["file_system"]["entries"].as_array().map_or(&[][..], Vec::as_slice))
+}
+
+/// The location of each entry, and whether its access is one of `wanted`. This blocks.
+fn rules(entries: &[Value], caller: &Caller, wanted: &[&str]) -> Vec<(PathBuf, bool)> {
+    let uri = caller.sandbox.as_ref().and_then(|state| state["sandboxCwd"].as_str());
+    let cwd = uri.and_then(|uri| url::Url::parse(uri).ok()?.to_file_path().ok());
+    let rule = |entry: &Value| {
+        Some((
+            location(&entry["path"], caller, cwd.as_deref())?,
+            wanted.iter().any(|access| entry["access"] == *access),
+        ))
+    };
+    entries.iter().filter_map(rule).collect()
+}
+
+/// The nearest rule decides, and of two on one path the stricter.
+fn allows(rules: &[(PathBuf, bool)], path: &Path) -> bool {
+    let above = rules.iter().filter(|(dir, _)| path.starts_with(dir));
+    above.max_by_key(|(dir, allows)| (dir.as_os_str().len(), !allows)).is_some_and(|(_, allows)| *allows)
+}
+
+/// Blocks. What the caller may not read in a project, which it must be able to read.
+pub fn unreadable_in(caller: &Caller, root: &Path) -> Result<Vec<PathBuf>> {
+    let Some(entries) = entries(caller) else { return Ok(Vec::new()) };
+    let rules = rules(entries, caller, &["read", "write"]);
+    if !allows(&rules, root) {
+        let message = format!("Your own sandbox may not read {}, so neither may a subagent.", root.display());
+        return Err(ErrorCode::CallerNotPermitted.with(message));
+    }
+    Ok(rules
+        .into_iter()
+        .filter(|(path, reads)| !reads && path.starts_with(root))
+        .map(|(path, _)| path)
+        .collect())
+}
+
 /// Blocks. `paths` are relative to `root`, which must be writable too, as new files can appear there.
 pub fn check<'a>(caller: &Caller, root: &Path, paths: impl Iterator<Item = &'a Path>) -> Result<()> {
-    let Some(state) = &caller.sandbox else { return Ok(()) };
-    let profile = &state["permissionProfile"];
-    if profile["type"] == "disabled"
-        || profile["type"] == "external"
-        || profile["file_system"]["type"] == "unrestricted"
-    {
-        return Ok(());
-    }
-    let cwd = state["sandboxCwd"].as_str().and_then(|uri| url::Url::parse(uri).ok()?.to_file_path().ok());
-    let entries = profile["file_system"]["entries"].as_array().map_or(&[][..], Vec::as_slice);
-    let rules: Vec<(PathBuf, bool)> = entries
-        .iter()
-        .filter_map(|entry| {
-            Some((location(&entry["path"], caller, cwd.as_deref())?, entry["access"] == "write"))
-        })
-        .collect();
+    let Some(entries) = entries(caller) else { return Ok(()) };
+    let rules = rules(entries, caller, &["write"]);
     let denied_globs: Vec<_> = entries
         .iter()
         .filter_map(|entry| globset::Glob::new(entry["path"]["pattern"].as_str()?).ok())
         .map(|glob| glob.compile_matcher())
         .collect();
 
-    // The nearest rule decides, and of two on one path the stricter.
-    let may_write = |path: &Path| {
-        let nearest = rules
-            .iter()
-            .filter(|(dir, _)| path.starts_with(dir))
-            .max_by_key(|(dir, writes)| (dir.as_os_str().len(), !writes));
-        nearest.is_some_and(|(_, writes)| *writes) && !denied_globs.iter().any(|glob| glob.is_match(path))
-    };
+    let may_write =
+        |path: &Path| allows(&rules, path) && !denied_globs.iter().any(|glob| glob.is_match(path));
     let restricted_inside = |path: &Path| {
         // Our own guard protects these as well.
         let handled = |inner: &Path| {

@@ -1,15 +1,20 @@
-//! Answers questions about one task, and cancels.
+//! Answers questions about tasks, and cancels.
 
 use std::sync::Arc;
 
-use protocol::calls::{Cancel, GetResult, Progress, Reply, Watch};
-use protocol::{ErrorCode, Result, TaskView};
+use protocol::calls::{Audience, Cancel, GetResult, GetResults, Progress, Reply, Results, Watch};
+use protocol::{ErrorCode, Result, TaskId, TaskView};
 use task::link::cancel_directly;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::brevity::{MAX_JSON_BYTES, MAX_REPLY_BYTES};
 use crate::context::{Daemon, RequestContext};
-use crate::lookup::{self, SHORT_WAIT};
-use crate::view::describe;
+use crate::lookup::{self, Found, SHORT_WAIT};
+use crate::view::{MAX_ANSWER_BYTES, cut_answer, describe, note_collected};
+
+/// A full queue, and those that run before it.
+const MAX_TASKS: usize = 40;
 
 pub async fn result(
     daemon: Arc<Daemon>,
@@ -19,6 +24,60 @@ pub async fn result(
     let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
     let found = lookup::find(&daemon.tasks, id, request.deadline).await?;
     Ok(describe(&daemon, found, request.audience).await)
+}
+
+/// A planner gets the diffs too, as many as fit.
+pub async fn results(
+    daemon: Arc<Daemon>,
+    call: GetResults,
+    request: RequestContext,
+) -> Result<Reply<Results>> {
+    if !(1..=MAX_TASKS).contains(&call.task_ids.len()) {
+        let message = format!("task_ids takes 1 to {MAX_TASKS} ids, not {}.", call.task_ids.len());
+        return Err(ErrorCode::InvalidArguments.with(message));
+    }
+    let mut ids = Vec::new();
+    for reference in &call.task_ids {
+        let id = lookup::task_id(&daemon.tasks, reference).await?;
+        // An id that names nothing is refused before the wait.
+        lookup::find(&daemon.tasks, id, Instant::now()).await?;
+        ids.push(id);
+    }
+    // A task that ends before the others is being waited for all the same, and must wake nobody.
+    let wait = |id: &TaskId| {
+        let (daemon, id) = (Arc::clone(&daemon), *id);
+        async move {
+            if let Ok(Found::Ended(_)) = lookup::find(&daemon.tasks, id, request.deadline).await {
+                note_collected(&daemon, id, request.audience);
+            }
+        }
+    };
+    ids.iter().map(wait).collect::<JoinSet<()>>().join_all().await;
+
+    let mut replies = Vec::new();
+    for id in &ids {
+        let found = lookup::find(&daemon.tasks, *id, Instant::now()).await?;
+        let mut reply = describe(&daemon, found, request.audience).await;
+        if request.audience == Audience::Planner {
+            cut_answer(&mut reply.value, MAX_ANSWER_BYTES / ids.len());
+        }
+        replies.push(reply);
+    }
+    let json_bytes: usize =
+        replies.iter().map(|reply| serde_json::json!(reply.value).to_string().len()).sum();
+    let (mut tasks, mut diffs) = (Vec::new(), String::new());
+    for Reply { value: mut task, text } in replies {
+        if let Some(diff) = text {
+            let titled = format!("# task {}\n{diff}", task.task_id);
+            if json_bytes.min(MAX_JSON_BYTES) + diffs.len() + titled.len() <= MAX_REPLY_BYTES {
+                diffs.push_str(&titled);
+            } else {
+                task.diff_bytes = Some(diff.len() as u64);
+            }
+        }
+        tasks.push(task);
+    }
+    Ok(Reply { value: Results { tasks }, text: Some(diffs).filter(|diffs| !diffs.is_empty()) })
 }
 
 pub async fn watch(daemon: Arc<Daemon>, call: Watch, request: RequestContext) -> Result<Reply<Progress>> {

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use changes::{Direction, Naming, Record, StepNumber, shown};
-use guard::{Guard, explain};
+use guard::{Guard, Territory, explain};
 use protocol::calls::{Audience, Caller, Reply, Revert, Reverted};
 use protocol::{ConfigDir, Error, ErrorCode, OrLog, Result, TaskId, blocking};
 use task::RunDir;
+use task::turns::Seat;
 
 use crate::context::{Daemon, RequestContext};
 use crate::db::tasks::Reversion;
@@ -42,9 +43,22 @@ pub async fn revert(daemon: Arc<Daemon>, call: Revert, request: RequestContext) 
     }
 
     let root = workspace.root().to_owned();
-    let occupancy = Occupancy { task: id, purpose: Purpose::Reverting, workspace };
-    let _claim = if revert.dry_run { None } else { Some(daemon.tasks.scheduler.claim(occupancy)?) };
-    let rewrite = Rewrite { dir: daemon.dir.clone(), root, tasks, follow_ups, caller: request.caller };
+    let mut rewrite = Rewrite {
+        dir: daemon.dir.clone(),
+        root,
+        tasks,
+        follow_ups,
+        caller: request.caller,
+        territory: Territory::default(),
+    };
+    let mut _claim = None;
+    if !revert.dry_run {
+        let (dir, tasks, named) = (rewrite.dir.clone(), rewrite.tasks.clone(), revert.paths.clone());
+        rewrite.territory = blocking(move || territory_of(&dir, &tasks, &named)).await?;
+        let territory = rewrite.territory.clone();
+        let occupancy = Occupancy { task: id, purpose: Purpose::Reverting, workspace, territory };
+        _claim = Some(daemon.tasks.scheduler.claim(occupancy)?);
+    }
     let asked = revert.clone();
     let (recorded, done) = blocking(move || rewrite.run(asked)).await.map_err(|error| error.about(id))?;
     if !revert.dry_run {
@@ -87,6 +101,17 @@ fn named_paths(call: &Revert) -> Result<Vec<Naming>> {
     Ok(paths)
 }
 
+/// What a revert may write. This blocks.
+fn territory_of(dir: &ConfigDir, tasks: &[TaskId], named: &[Naming]) -> Result<Territory> {
+    if !named.is_empty() {
+        return Ok(Territory::of_paths(
+            named.iter().map(|(Naming::Exact(path) | Naming::Companion(path))| path.as_path()),
+        ));
+    }
+    let (_, records) = records::open_all(dir, tasks)?;
+    Ok(Territory::of_paths(changed_paths(&records).iter().map(PathBuf::as_path)))
+}
+
 /// The part of a revert that blocks.
 struct Rewrite {
     dir: ConfigDir,
@@ -96,6 +121,7 @@ struct Rewrite {
     /// Those that are not being reverted, oldest first.
     follow_ups: Vec<TaskId>,
     caller: Caller,
+    territory: Territory,
 }
 
 impl Rewrite {
@@ -116,7 +142,11 @@ impl Rewrite {
         let recorded_paths = records.iter().flat_map(Record::recorded).map(|edit| edit.path);
         revert.credentials =
             recorded_paths.filter(|path| guard::is_credential(&self.root, path)).map(PathBuf::from).collect();
-        let done = changes::revert(&self.root, &records, &revert).map_err(explain)?;
+        let seat = (!revert.dry_run).then(|| Seat::of_revert(&self.dir, &self.root, &self.territory));
+        let seat = seat.and_then(|seat| seat.or_log("tell the project's tasks of a revert"));
+        let done = changes::revert(&self.root, &records, &revert);
+        seat.iter().for_each(Seat::leave);
+        let done = done.map_err(explain)?;
         if !revert.dry_run && revert.direction != Direction::Reapply && done.restored.is_empty() {
             self.refuse_if_follow_ups_overlap(&done.conflicts)?;
         }

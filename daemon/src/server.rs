@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::brevity::{MAX_JSON_BYTES, shorten};
 use crate::context::{Daemon, RequestContext};
 use crate::handover::Handover;
-use crate::{admission, diff, listing, overview, results, retention, revert, story};
+use crate::{admission, diff, follow_up, listing, overview, results, retention, revert, story};
 
 /// Above what the shim reads in one line, so that a long argument gets its own error.
 const MAX_REQUEST_BYTES: usize = 40 << 20;
@@ -29,12 +29,14 @@ pub async fn serve(
 ) -> std::io::Result<()> {
     let routes = Routes { router: Router::new(), handover }
         .change(admission::implement)
-        .change(admission::continue_task)
+        .change(admission::investigate)
+        .change(follow_up::continue_task)
         .change(admission::try_check)
         .change(revert::revert)
         .change(retention::collect)
         .query(results::cancel)
         .query(results::result)
+        .query(results::results)
         .query(results::watch)
         .query(diff::diff)
         .query(story::prompt)

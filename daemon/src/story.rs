@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use protocol::calls::{GetPrompt, GetSteps, Page, Part, Reply};
-use protocol::{ErrorCode, Result, Step, TaskId, blocking};
+use protocol::{ErrorCode, Result, Status, Step, TaskId, blocking};
 use task::RunDir;
 use task::journal::Reader;
 use tokio::time::Instant;
@@ -19,13 +19,21 @@ pub async fn prompt(daemon: Arc<Daemon>, call: GetPrompt, request: RequestContex
     if call.part == Some(Part::Log) {
         return page.of_text(&read_steps(&daemon, id).await?.iter().map(Step::to_string).collect::<String>());
     }
+    if call.part == Some(Part::Answer) {
+        let answer = lookup::find_ended(&daemon.tasks, id).await?.outcome.answer;
+        let missing = || {
+            ErrorCode::InvalidArguments
+                .with("Only an investigation that has answered has an answer.")
+                .about(id)
+        };
+        return page.of_text(&answer.ok_or_else(missing)?);
+    }
     refuse_if_expired(&daemon, id, "prompt").await?;
     if let Some(live) = daemon.tasks.live.get(id) {
-        tokio::select! {
-            () = live.prompt_written() => {}
-            ended = live.verdict_by(Instant::now() + SHORT_WAIT) => if ended.is_none() {
-                return Err(ErrorCode::TaskRunning.with("The project is still being saved; there is no prompt yet.").about(id));
-            }
+        let is_queued = live.view().outcome.status == Status::Queued;
+        if is_queued || !live.wait_until(|state| state.prompt_written, Instant::now() + SHORT_WAIT).await {
+            let message = "The task is queued, or its project is still being saved; there is no prompt yet.";
+            return Err(ErrorCode::TaskRunning.with(message).about(id));
         }
     }
     let prompt = RunDir::new(&daemon.dir, id).prompt();

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use guard::Territory;
 use jiff::Timestamp;
 use protocol::{ConfigDir, Context, ErrorCode, OrLog, Result, TaskId, blocking};
 use task::journal::{Reader, read_state};
@@ -72,7 +73,10 @@ impl Supervisor {
     pub async fn start(self: &Arc<Self>, task: Arc<LiveTask>, claim: Claim, job: Job) {
         match self.spawn(&task, Work::Run(Box::new(job))).await {
             Ok(mut link) => {
-                link.send(&Command::Start).await;
+                if claim.try_to_start() {
+                    task.set_queued(false);
+                    link.send(&Command::Start).await;
+                }
                 tokio::spawn(Arc::clone(self).follow(task, claim, Some(link), OnDeath::CaptureNow));
             }
             Err(error) => {
@@ -86,7 +90,7 @@ impl Supervisor {
         if let Some(under_way) = self.live.get(identity.id) {
             return Some(under_way);
         }
-        let claim = self.scheduler.claim(writer(identity)).ok()?;
+        let claim = self.scheduler.claim(sole_writer(identity)).ok()?;
         let task = self.register(identity.clone());
         self.captured_late().insert(identity.id);
         let (supervisor, followed) = (Arc::clone(self), Arc::clone(&task));
@@ -112,6 +116,7 @@ impl Supervisor {
             let journal = run.clone();
             let state = blocking(move || Ok(read_state(&journal))).await?;
             reap_if_child(state.runner_pid);
+            let occupancy = occupancy_of(&identity, &state);
             if link.is_none() {
                 let ended_at = state.ended_at.unwrap_or_else(Timestamp::now);
                 let verdict = clean_up_and_judge(run, state).await;
@@ -124,13 +129,15 @@ impl Supervisor {
                     continue;
                 }
             }
-            adopted.push((identity, link));
+            adopted.push((identity, link, occupancy));
         }
         // No await from here on: a caller that gave up halfway would have these adopted twice.
-        for (identity, link) in adopted {
-            let claim = self.scheduler.restore(writer(&identity));
+        for (identity, link, occupancy) in adopted {
+            let is_queued = occupancy.purpose == Purpose::Waiting;
+            let claim = self.scheduler.restore(occupancy);
             let on_death = if link.is_some() { OnDeath::CaptureNow } else { OnDeath::CaptureOnRequest };
             let task = self.register(identity);
+            task.set_queued(is_queued);
             tokio::spawn(Arc::clone(self).follow(task, claim, link, on_death));
         }
         Ok(())
@@ -182,10 +189,10 @@ impl Supervisor {
         on_death: OnDeath,
     ) {
         let mut reader = Reader::new(&task.run);
-        listen(&task, &mut reader, link).await;
+        listen(&task, &claim, &mut reader, link).await;
         if on_death == OnDeath::CaptureNow && !task.with_state(State::has_ended) {
             tracing::warn!(task = %task.identity.id, "the runner died");
-            listen(&task, &mut reader, self.spawn(&task, Work::Recover).await.ok()).await;
+            listen(&task, &claim, &mut reader, self.spawn(&task, Work::Recover).await.ok()).await;
         }
         let verdict = if task.with_state(State::has_ended) {
             task.with_state(verdict::judge)
@@ -229,22 +236,30 @@ impl Supervisor {
     }
 }
 
-fn writer(identity: &Identity) -> Occupancy {
-    Occupancy { task: identity.id, purpose: Purpose::Writing, workspace: Workspace::recorded(&identity.root) }
+fn sole_writer(identity: &Identity) -> Occupancy {
+    let (workspace, territory) = (Workspace::recorded(&identity.root), Territory::whole_project());
+    Occupancy { task: identity.id, purpose: Purpose::Writing, workspace, territory }
+}
+
+fn occupancy_of(identity: &Identity, state: &State) -> Occupancy {
+    let purpose = match state.stage {
+        _ if state.is_investigation => Purpose::Reading,
+        Stage::Queued => Purpose::Waiting,
+        _ => Purpose::Writing,
+    };
+    let territory = state.territory.clone().unwrap_or_else(Territory::whole_project);
+    Occupancy { purpose, territory, ..sole_writer(identity) }
 }
 
 /// Reads the journal each time the runner says that it has grown, until the runner hangs up.
-async fn listen(task: &LiveTask, reader: &mut Reader, link: Option<Link>) {
+async fn listen(task: &LiveTask, claim: &Claim, reader: &mut Reader, link: Option<Link>) {
     catch_up(task, reader).await;
     let Some(mut link) = link else { return };
-    let mut has_sent_cancel = false;
+    let (mut has_sent_start, mut has_sent_cancel) = (false, false);
     loop {
-        // The daemon that started this runner may have died before it could tell it to start.
-        if task
-            .with_state(|state| state.stage == Stage::Queued && Command::Start.is_understood_by(state.format))
-        {
-            link.send(&Command::Start).await;
-        }
+        let awaits_start = task.with_state(|state| {
+            state.stage == Stage::Queued && Command::Start.is_understood_by(state.format)
+        });
         tokio::select! {
             news = link.next() => {
                 catch_up(task, reader).await;
@@ -253,6 +268,11 @@ async fn listen(task: &LiveTask, reader: &mut Reader, link: Option<Link>) {
                     Some(News::Unwritten(line)) => task.add_lines(vec![*line]),
                     None => return,
                 }
+            }
+            () = claim.wait_to_start(), if awaits_start && !has_sent_start && !has_sent_cancel => {
+                has_sent_start = true;
+                task.set_queued(false);
+                link.send(&Command::Start).await;
             }
             () = task.cancelled(), if !has_sent_cancel => {
                 has_sent_cancel = true;

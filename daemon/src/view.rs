@@ -5,8 +5,8 @@ use std::fs;
 use changes::{Record, Series, shown};
 use guard::explain;
 use protocol::calls::{Audience, Reply};
-use protocol::{Chain, OrLog, Result, TaskView, blocking, round_usd};
-use task::Identity;
+use protocol::{Chain, OrLog, Result, TaskId, TaskView, blocking, round_usd};
+use task::{Identity, RunDir, WakeUp};
 
 use crate::brevity::{MAX_JSON_BYTES, MAX_REPLY_BYTES};
 use crate::context::Daemon;
@@ -14,6 +14,9 @@ use crate::db::tasks::Reversion;
 use crate::lookup::Found;
 use crate::workspace::look_at;
 use crate::{db, records};
+
+/// As JSON. It leaves room for the rest of the reply.
+pub const MAX_ANSWER_BYTES: usize = 6000;
 
 /// A planner gets the diff too, if it fits.
 pub async fn describe(daemon: &Daemon, found: Found, audience: Audience) -> Reply<TaskView> {
@@ -44,12 +47,22 @@ pub async fn describe(daemon: &Daemon, found: Found, audience: Audience) -> Repl
     }
     if audience == Audience::Planner {
         collapse_lists(&mut view);
+        cut_answer(&mut view, MAX_ANSWER_BYTES);
     }
+    note_collected(daemon, view.task_id, audience);
     let text = diff.filter(|diff| fits(&view, diff));
     if text.is_some() {
         view.diff_bytes = None;
     }
     Reply { value: view, text }
+}
+
+/// A planner that has an ended task's result needs no waking.
+pub fn note_collected(daemon: &Daemon, task: TaskId, audience: Audience) {
+    if audience == Audience::Planner {
+        let run = RunDir::new(&daemon.dir, task);
+        tokio::task::spawn_blocking(move || WakeUp::take(&run));
+    }
 }
 
 struct Changes {
@@ -109,6 +122,19 @@ fn collapse_lists(view: &mut TaskView) {
     totals.collapse("changed_by_check", &mut outcome.changed_by_check);
     totals.collapse("byproducts", &mut outcome.byproducts);
     totals.collapse("workspace_changed_since_capture", workspace_changed_since_capture);
+}
+
+pub fn cut_answer(view: &mut TaskView, max_json_bytes: usize) {
+    let Some(answer) = &mut view.outcome.answer else { return };
+    let mut json_bytes = 0;
+    let is_past_the_limit = |(_, c): &(usize, char)| {
+        json_bytes += serde_json::json!(c).to_string().len() - 2;
+        json_bytes > max_json_bytes
+    };
+    if let Some((end, _)) = answer.char_indices().find(is_past_the_limit) {
+        answer.truncate(end);
+        view.answer_next_offset = Some(end as u64);
+    }
 }
 
 fn fits(view: &TaskView, diff: &str) -> bool {

@@ -27,7 +27,7 @@ pub fn normalize(call: &mut Value) -> bool {
     true
 }
 
-/// What is inside all the layers of JSON and Markdown fences. `None` if there is no such layer.
+/// What is inside all the layers of JSON, heredocs and Markdown fences. `None` if there is no such layer.
 fn unwrapped(text: &str) -> Option<String> {
     let mut inner = without_one_layer(text)?;
     while let Some(next) = without_one_layer(&inner) {
@@ -39,7 +39,14 @@ fn unwrapped(text: &str) -> Option<String> {
 fn without_one_layer(text: &str) -> Option<String> {
     let text = text.trim();
     if text.starts_with(['{', '"']) {
-        return string_in(&serde_json::from_str(text).ok()?).map(str::to_owned);
+        // A model may leave the line breaks in a string unescaped.
+        let json = serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.replace('\n', "\\n")));
+        return string_in(&json.ok()?).map(str::to_owned);
+    }
+    if let Some(heredoc) =
+        text.strip_prefix(PATCH_TOOL_NAME).filter(|rest| rest.trim_start().starts_with("<<"))
+    {
+        return Some(heredoc.split_once('\n')?.1.rsplit_once('\n')?.0.to_owned() + "\n");
     }
     let (_language, fenced) = text.strip_prefix("```")?.split_once('\n')?;
     Some(fenced.strip_suffix("```")?.trim_end_matches('`').to_owned())
@@ -52,7 +59,9 @@ fn string_in(json: &Value) -> Option<&str> {
     if let Some(patch) = named.find(|text| text.contains(BEGIN_PATCH)) {
         return Some(patch);
     }
-    let strings: Vec<&str> = fields.values().filter_map(Value::as_str).collect();
+    let values =
+        fields.values().flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let strings: Vec<&str> = values.filter_map(Value::as_str).collect();
     let patches: Vec<&str> = strings.iter().copied().filter(|text| text.contains(BEGIN_PATCH)).collect();
     match (&patches[..], &strings[..]) {
         ([only], _) | ([], [only]) => Some(only),
@@ -73,6 +82,18 @@ mod tests {
 
     fn function(arguments: Value) -> Value {
         json!({ "type": "function_call", "id": "fc_1", "call_id": "c", "name": "apply_patch", "arguments": arguments })
+    }
+
+    #[test]
+    fn a_patch_is_found_in_an_argv_a_heredoc_and_a_string_with_bare_line_breaks() {
+        let patch = "*** Begin Patch\n*** Add File: a\n+a\n*** End Patch\n";
+        for arguments in [
+            json!({ "command": ["apply_patch", patch] }).to_string(),
+            json!({ "input": format!("apply_patch <<'E'\n{patch}E\n") }).to_string(),
+            format!("{{\"input\":\"{patch}\"}}"),
+        ] {
+            assert_eq!(unwrapped(&arguments).as_deref(), Some(patch), "{arguments}");
+        }
     }
 
     #[test]

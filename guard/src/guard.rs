@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
+use crate::limits::{MAX_SAVED_BYTES, explain};
 use crate::names::{self, CODEX_PROTECTED};
 use crate::output::{self, Circumstances, Classifier, DirKind};
 use crate::outside::Reach;
@@ -90,6 +91,7 @@ pub struct Guard {
     held: Held,
     /// `None` in a process that has not surveyed the project.
     survey_age: Option<SurveyAge>,
+    has_siblings: bool,
 }
 
 impl Guard {
@@ -123,11 +125,12 @@ impl Guard {
         let (git, frozen) = git.freeze(dirs);
         let scaffolding =
             plan.openings.iter().filter(|path| kind_at(root, path).is_none()).cloned().collect();
-        let placeholder_sites = placeholders::sites(root, &plan, &tree)?;
+        let placeholder_sites =
+            if terms.is_read_only { BTreeSet::new() } else { placeholders::sites(root, &plan, &tree)? };
         let stored =
             Stored { root: root.to_owned(), plan, git: frozen, hidden, scaffolding, placeholder_sites };
         let survey_age = Some(SurveyAge::of(&tree, began));
-        Ok((Self { stored, git, leads, held: Held::default(), survey_age }, tree))
+        Ok((Self { stored, git, leads, held: Held::default(), survey_age, has_siblings: false }, tree))
     }
 
     pub fn store(&self, file: &Path) -> Result<()> {
@@ -145,7 +148,14 @@ impl Guard {
         if let Some(root) = moved_to {
             root.clone_into(&mut stored.root);
         }
-        Ok(Self { stored, git, leads: Leads::default(), held: Held::default(), survey_age: None })
+        Ok(Self {
+            stored,
+            git,
+            leads: Leads::default(),
+            held: Held::default(),
+            survey_age: None,
+            has_siblings: false,
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -193,6 +203,39 @@ impl Guard {
         Ok(())
     }
 
+    /// Makes the scope wider. Returns the files that were locked and must now be saved.
+    pub fn widen(
+        &mut self,
+        more: &Scope,
+        locks: Locks,
+        authored: &BTreeSet<PathBuf>,
+    ) -> Result<Vec<PathBuf>> {
+        let scope = self.stored.plan.scope.joined(more)?;
+        let classifier = Classifier { scope: &scope, ..self.classifier() };
+        let survey = Survey::take(&classifier, authored, &self.stored.hidden)?;
+        let mut plan = self.stored.plan.clone();
+        let lifted = plan.widen(Plan::new(&survey, &scope, locks, false)?);
+        plan.late_credentials.extend(survey.credentials.iter().cloned());
+        plan.tracked_credentials.extend(survey.tracked_credentials.iter().cloned());
+
+        let saves = plan.saves(&survey.tree);
+        let files =
+            survey.tree.select(|entry| entry.kind == Kind::File && is_within_any(entry.path, &lifted));
+        let files: Vec<_> = files.into_iter().filter(|file| saves(*file)).collect();
+        let bytes = files.iter().map(|file| file.size).sum();
+        if bytes > MAX_SAVED_BYTES {
+            return Err(explain(changes::Error::TooManyBytes { bytes, limit: MAX_SAVED_BYTES }));
+        }
+        drop(saves);
+        self.stored.plan = plan;
+        Ok(files.into_iter().map(|file| file.path.to_owned()).collect())
+    }
+
+    /// Says that other tasks are running in the project, whose sandboxes need the same placeholders and cache directories.
+    pub fn note_siblings(&mut self) {
+        self.has_siblings = true;
+    }
+
     /// Locks files that should have been saved but could not be read.
     pub fn lock_unsaved(&mut self, files: &[PathBuf]) -> Result<()> {
         let plan = &mut self.stored.plan;
@@ -238,7 +281,7 @@ impl Guard {
     /// Keeps Codex's protected names in the root from being created, for as long as commands run.
     pub fn hold_protected_names(&mut self) {
         // Seatbelt protects by path, and needs nothing to mount on.
-        if cfg!(target_os = "linux") {
+        if cfg!(target_os = "linux") && !self.stored.plan.is_locked(Path::new("")) {
             let Stored { root, plan, .. } = &self.stored;
             for name in CODEX_PROTECTED.iter().filter(|name| !plan.scope.leads_through(name.as_ref())) {
                 self.held.hold(root.join(name));
@@ -307,6 +350,9 @@ impl Guard {
         self.held.let_go();
         self.held.parking = None;
         self.held.let_go();
+        if self.has_siblings {
+            return;
+        }
         for name in CODEX_PROTECTED {
             placeholders::unmark(&self.root().join(name));
         }

@@ -17,6 +17,7 @@ mod settings_files;
 mod sockets;
 mod survey;
 mod survey_age;
+mod territory;
 #[cfg(test)]
 mod tests;
 
@@ -32,3 +33,4 @@ pub use profile::{Access, Entries, Occupant, Profile};
 pub use scope::{Scope, relative_path};
 pub use secret_files::SecretFiles;
 pub use survey::Leads;
+pub use territory::Territory;

@@ -78,6 +78,7 @@ impl Classifier<'_> {
     pub fn is_compiler_output(&self, file: &Path) -> bool {
         let has_object_name =
             ends_with(file, &[".o", ".obj", ".a", ".so", ".dylib", ".lo", ".la", ".d", ".gch", ".class"]);
+        let has_object_name = has_object_name || memchr::memmem::find(name_bytes(file), b".so.").is_some();
         let could_be_program = !name_bytes(file).contains(&b'.') || ends_with(file, &[".out"]);
         (has_object_name || could_be_program)
             && self.git.ignores(file, false)

@@ -124,7 +124,13 @@ impl Plan {
                 matches!(entry.kind, Kind::File | Kind::Dir) && names::literal(entry.path).is_some()
             })
             .filter(|entry| !self.scope.leads_through(entry.path) && !open_dirs.contains(entry.path))
-            .filter(|entry| self.treatment(entry.path) == Treatment::Unlockable)
+            .filter(|entry| {
+                let is_protected_name = names::is_named(entry.path, &names::CODEX_PROTECTED);
+                match self.treatment(entry.path) {
+                    Treatment::Writable => is_protected_name && !self.scope.opens_protected_name(entry.path),
+                    treatment => treatment == Treatment::Unlockable,
+                }
+            })
             .collect();
         if siblings.len() > MAX_LOCKS {
             let mut bytes: HashMap<&Path, u64> = siblings.iter().map(|entry| (entry.path, 0)).collect();
@@ -196,6 +202,24 @@ impl Plan {
             .flat_map(|dir| names::NODE_CACHES.map(|cache| dir.join(cache)))
             .collect();
         self.openings.extend(node_caches);
+    }
+
+    /// Takes over the scope of `wider`, and its entries inside the locks that were in that scope's way. Returns those locks.
+    pub(crate) fn widen(&mut self, wider: Self) -> BTreeSet<PathBuf> {
+        let is_in_the_way = |lock: &PathBuf| {
+            !wider.locks.contains(lock) && (wider.scope.leads_through(lock) || wider.allows(lock))
+        };
+        let lifted: BTreeSet<PathBuf> = self.locks.extract_if(.., |lock| is_in_the_way(lock)).collect();
+        self.openings.retain(|path| !is_within_any(path, &lifted));
+        self.locks.extend(wider.locks.into_iter().filter(|path| is_within_any(path, &lifted)));
+        self.openings.extend(wider.openings.into_iter().filter(|path| is_within_any(path, &lifted)));
+        self.lockfiles.extend(wider.lockfiles);
+        self.scope = wider.scope;
+        lifted
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
     }
 
     /// Whether it was a credential at the start.

@@ -142,8 +142,7 @@ fn unprotect_codex_names(plan: &Plan, entries: &mut Entries, conditions: Conditi
     let dirs: Vec<PathBuf> =
         writable.map(|(dir, _)| if dir == "." { "".into() } else { dir.into() }).collect();
     for (dir, path) in dirs.iter().flat_map(|dir| CODEX_PROTECTED.map(|name| (dir, dir.join(name)))) {
-        let allowed =
-            !names::is_git(&path) && (plan.scope.contains(&path) || plan.scope.leads_through(&path));
+        let allowed = !names::is_git(&path) && plan.scope.opens_protected_name(&path);
         let unprotect = match (conditions.kind_now)(&path) {
             None => allowed || (conditions.platform == Platform::Linux && !dir.as_os_str().is_empty()),
             Some(kind) => allowed && kind == Kind::Dir,

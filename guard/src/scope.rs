@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{credentials, names};
 
-const MAX_PATHS: usize = 32;
+const MAX_PATHS: usize = 256;
 
-/// The relative files and directories that a task may change or create.
+/// The relative files and directories that a task may change or create. The empty path is the whole project.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope(Vec<PathBuf>);
 
@@ -34,6 +34,20 @@ impl Scope {
         Ok(Self(parsed))
     }
 
+    pub fn joined(&self, more: &Self) -> Result<Self> {
+        let paths: BTreeSet<&PathBuf> = self.0.iter().chain(&more.0).collect();
+        if paths.len() > MAX_PATHS {
+            let message =
+                format!("add_paths would make {} paths in all; the limit is {MAX_PATHS}.", paths.len());
+            return Err(ErrorCode::InvalidArguments.with(message));
+        }
+        Ok(Self(paths.into_iter().cloned().collect()))
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        Self(self.0.iter().filter(|path| !other.0.contains(path)).cloned().collect())
+    }
+
     /// Checks the paths against the project, and spells each as the file system does.
     pub fn resolve(&self, root: &Path) -> Result<Self> {
         self.0.iter().map(|path| resolve_one(root, path)).collect::<Result<_>>().map(Self)
@@ -55,6 +69,11 @@ impl Scope {
     /// Whether the path is an allowed path or one of its ancestors.
     pub fn leads_through(&self, path: &Path) -> bool {
         self.paths().any(|allowed| is_within(allowed, path))
+    }
+
+    /// Whether one of Codex's protected names may be written. Those in the root can configure the planner, so they must be named.
+    pub(crate) fn opens_protected_name(&self, path: &Path) -> bool {
+        self.leads_through(path) || (self.contains(path) && path.iter().count() > 1)
     }
 }
 
@@ -91,8 +110,8 @@ fn parse_one(text: &str) -> Result<PathBuf> {
         Ok(path) => path,
         Err(why) => return refuse(why),
     };
-    if path.as_os_str().is_empty() {
-        refuse("is the project root; list the files and directories to change, existing or not")
+    if text.is_empty() {
+        refuse("is empty; the whole project is \".\"")
     } else if text.contains(char::is_control) {
         refuse("holds a control character")
     } else if text.contains(['*', '?']) {

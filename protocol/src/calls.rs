@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::lists::Totals;
+pub use crate::submit::{Continue, Effort, Implement, Investigate, TryCheck};
 use crate::task::is_default;
 use crate::{Activity, Error, ErrorCode, Step, TaskId, TaskSummary, TaskView, Usage};
 
@@ -46,9 +47,11 @@ macro_rules! calls {
 // Each call: its name, whether it needs the caller, its patience in seconds, and its reply.
 calls! {
     Implement: "implement", true, 300 => TaskView;
+    Investigate: "investigate", true, 300 => TaskView;
     Continue: "continue", true, 300 => TaskView;
     TryCheck: "try-check", true, 300 => TaskView;
     GetResult: "result", false, 90 => TaskView;
+    GetResults: "results", false, 90 => Results;
     Watch: "watch", false, 90 => Progress;
     GetDiff: "diff", false, 90 => Page;
     GetPrompt: "prompt", false, 90 => Page;
@@ -93,6 +96,8 @@ pub struct Caller {
     pub codex: Option<PathBuf>,
     /// For the files that the subagent creates.
     pub umask: Option<u32>,
+    /// The conversation of the calling Codex.
+    pub thread: Option<String>,
 }
 
 impl Caller {
@@ -103,7 +108,7 @@ impl Caller {
         // It can only be read by setting it.
         let umask = crate::platform::swap_umask(0o077);
         crate::platform::swap_umask(umask);
-        Self { env, sandbox: None, codex: None, umask: Some(umask) }
+        Self { env, sandbox: None, codex: None, umask: Some(umask), thread: None }
     }
 
     /// The variable's value, unless it is unset or empty.
@@ -126,63 +131,22 @@ impl<T> From<T> for Reply<T> {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Effort {
-    Low,
-    #[default]
-    High,
-    Max,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Implement {
-    #[serde(default)]
-    pub user_requested: bool,
-    pub request_id: String,
-    pub workspace_root: PathBuf,
-    pub task: String,
-    pub allowed_paths: Vec<String>,
-    pub context: Option<String>,
-    pub acceptance_criteria: Option<String>,
-    pub test_command: Option<Vec<String>>,
-    pub reasoning_effort: Option<Effort>,
-    pub timeout_seconds: Option<u64>,
-    pub model: Option<String>,
-    pub max_cost_usd: Option<f64>,
-    pub repair_rounds: Option<u8>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Continue {
-    #[serde(default)]
-    pub user_requested: bool,
-    #[serde(default)]
-    pub request_id: String,
-    pub task_id: String,
-    #[serde(default)]
-    pub feedback: String,
-    /// Runs the check again, and calls no model.
-    pub check_only: Option<bool>,
-    pub allowed_paths: Option<Vec<String>>,
-    pub test_command: Option<Vec<String>>,
-}
-
-/// Runs a command as a check, outside any chain of tasks. It calls no model.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TryCheck {
-    pub request_id: String,
-    pub workspace_root: PathBuf,
-    pub test_command: Vec<String>,
-}
-
 /// Waits until the task ends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GetResult {
     pub task_id: String,
+}
+
+/// Waits until all of the tasks have ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetResults {
+    pub task_ids: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Results {
+    pub tasks: Vec<TaskView>,
 }
 
 /// Waits until the task has news past `seen`, a [`Progress::seen`] from an earlier reply or 0.
@@ -228,6 +192,8 @@ pub enum Part {
     Prompt,
     /// The numbered steps.
     Log,
+    /// An investigation's.
+    Answer,
 }
 
 /// The numbered steps so far.

@@ -22,6 +22,7 @@ pub enum ErrorCode {
     TaskRunning,
     FollowUpsStand,
     Expired,
+    CannotCommit,
     MissingApiKey,
     CodexNotFound,
     CodexTooOld,

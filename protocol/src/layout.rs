@@ -107,6 +107,11 @@ impl ConfigDir {
         self.0.join("content")
     }
 
+    /// One directory per project, of the locks by which its tasks take turns.
+    pub fn turns(&self) -> PathBuf {
+        self.0.join("turns")
+    }
+
     /// One file of charges per day.
     pub fn ledgers(&self) -> PathBuf {
         self.0.join("ledger")

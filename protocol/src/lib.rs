@@ -7,6 +7,7 @@ mod error;
 mod layout;
 pub mod lists;
 pub mod platform;
+mod submit;
 mod task;
 mod task_id;
 pub mod text;

@@ -13,10 +13,12 @@ use crate::{Error, TaskId};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    Queued,
     #[default]
     Running,
     Cancelling,
     ReadyForReview,
+    Answered,
     NeedsAttention,
     Failed,
     Cancelled,
@@ -25,7 +27,11 @@ pub enum Status {
 
 impl Status {
     pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Running | Self::Cancelling)
+        !matches!(self, Self::Queued | Self::Running | Self::Cancelling)
+    }
+
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::ReadyForReview | Self::Answered)
     }
 }
 
@@ -138,6 +144,12 @@ pub struct Outcome {
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
+    /// An investigation has it in place of a summary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+    /// Each `path:line` in the answer that does not exist.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bad_citations: Vec<String>,
     /// What the subagent said that it lacks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<String>,
@@ -196,6 +208,9 @@ pub struct TaskView {
     /// Its diff, saved contents and conversation have been deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expired: bool,
+    /// Where the rest of an answer that has been cut begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer_next_offset: Option<u64>,
     /// The size of a diff that does not come with this reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff_bytes: Option<u64>,
@@ -221,6 +236,7 @@ impl TaskView {
             partly_reverted: false,
             chain: None,
             expired: false,
+            answer_next_offset: None,
             diff_bytes: None,
             elapsed_seconds: None,
             heartbeat_age_seconds: None,

@@ -2,9 +2,11 @@
 //! captures the changes. It needs no daemon to finish, and never writes the database.
 
 mod check;
+mod citations;
 mod conversation;
 mod evidence;
 mod link_server;
+mod misspellings;
 mod mounts;
 mod out_of_reach;
 mod parts;
@@ -20,6 +22,7 @@ mod stop;
 mod supervise;
 mod tool_homes;
 mod turn;
+mod turn_taking;
 mod work;
 
 use std::io::{self, Read};
@@ -28,7 +31,7 @@ use std::sync::Arc;
 
 use protocol::{OrLog, blocking};
 use task::journal::{Entry, Journal};
-use task::{Capture, Ending, Order, RunDir, Work};
+use task::{Capture, Ending, Order, RunDir, WakeUp, Work, verdict};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::link_server::LinkServer;
@@ -102,7 +105,9 @@ async fn carry_out(order: Order, run: RunDir, journal: Arc<Journal>) -> io::Resu
     journal.flush().await;
     link.close().await;
     // Until the result is safely on disk, a later runner may need the starting point again.
-    clean_up(run, is_captured && journal.sync().await).await;
+    clean_up(run.clone(), is_captured && journal.sync().await).await;
+    let status = verdict::judge(&journal.state()).outcome.status;
+    WakeUp::send_unless_collected(run, status).await;
     Ok(())
 }
 

@@ -89,7 +89,12 @@ fn obey(line: &str, journal: &Journal, stop: &Stop) {
     match serde_json::from_str(line).or_log("read a command from the link") {
         Some(Command::Start) if is_queued => journal.append(Entry::Started),
         Some(Command::Cancel) => stop.request(Ending::Cancelled),
-        Some(Command::Steer(message)) => journal.append(Entry::Steered(message)),
+        Some(Command::Steer(feedback)) => {
+            let is_new = journal.state().feedback_of(&feedback.request_id).is_none();
+            if is_new && journal.state().takes_feedback() && stop.cause().is_none() {
+                journal.append(Entry::Feedback(feedback));
+            }
+        }
         Some(Command::Start) | None => {}
     }
 }

@@ -9,6 +9,7 @@ use crate::project::Project;
 use crate::sandbox::Sandbox;
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
+use crate::turn_taking::TurnTaking;
 
 #[derive(Clone, Copy)]
 pub struct Parts<'a> {
@@ -19,4 +20,5 @@ pub struct Parts<'a> {
     pub project: &'a Project,
     pub sandbox: &'a Arc<Sandbox>,
     pub secrets: &'a Secrets,
+    pub turns: &'a TurnTaking,
 }

@@ -9,6 +9,7 @@ use changes::{Record, shown};
 use guard::{Terms, explain};
 use protocol::{Activity, ConfigDir, ErrorCode, Result, blocking, lists};
 use task::journal::{Entry, Journal};
+use task::turns::Seat;
 use task::{Evidence, Job, Kind, RunDir};
 use timeline::{Call, Closed, Occasion, Places, Start, Timeline};
 
@@ -21,6 +22,7 @@ pub struct Project {
     /// `None` once the changes are captured.
     timeline: Arc<Mutex<Option<Timeline>>>,
     journal: Arc<Journal>,
+    seat: Option<Arc<Seat>>,
     /// When the first scan began.
     pub scanned_at: SystemTime,
 }
@@ -36,6 +38,7 @@ impl Project {
         config_dir: ConfigDir,
         run: RunDir,
         journal: Arc<Journal>,
+        seat: Option<Arc<Seat>>,
     ) -> Result<Self> {
         blocking(move || {
             let root = &job.spec.workspace_root;
@@ -43,15 +46,22 @@ impl Project {
             for task in job.parent.iter().flat_map(|parent| &parent.chain) {
                 earlier.extend(Record::open(&config_dir.run(*task)).map_err(explain)?);
             }
+            // An investigation saves no content, and must leave the project's cache to the tasks beside it.
+            let is_read_only = job.spec.kind == Kind::Investigate;
+            let cache_dir = if is_read_only {
+                run.codex_home().join("cache")
+            } else {
+                task::content_cache(&config_dir, root)
+            };
             let start = Start {
                 terms: Terms {
                     scope: job.spec.kind.scope(),
                     locks: job.probe.locks,
                     caller: &job.caller,
                     hidden: &job.allowances.hidden,
-                    is_read_only: job.spec.kind == Kind::Investigate,
+                    is_read_only,
                 },
-                cache_dir: &task::content_cache(&config_dir, root),
+                cache_dir: &cache_dir,
                 earlier: &earlier,
             };
             let scanned_at = SystemTime::now();
@@ -66,7 +76,7 @@ impl Project {
                     journal.append(Entry::StandingFaults(faults));
                 }
             }
-            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, scanned_at })
+            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, seat, scanned_at })
         })
         .await
     }
@@ -142,8 +152,12 @@ impl Project {
         &self,
         close: impl FnOnce(&mut Timeline) -> Result<Closed> + Send + 'static,
     ) -> Result<()> {
-        let journal = Arc::clone(&self.journal);
-        self.with(move |timeline| close(timeline).map(|closed| note_changes(&journal, &closed))).await
+        let (journal, seat) = (Arc::clone(&self.journal), self.seat.clone());
+        self.with(move |timeline| {
+            allow_for_siblings(timeline, seat.as_deref());
+            close(timeline).map(|closed| note_changes(&journal, &closed))
+        })
+        .await
     }
 
     async fn begin_step(
@@ -151,8 +165,9 @@ impl Project {
         begin: impl FnOnce(&mut Timeline) -> Result<Closed> + Send + 'static,
         actions: Vec<String>,
     ) -> Result<()> {
-        let journal = Arc::clone(&self.journal);
+        let (journal, seat) = (Arc::clone(&self.journal), self.seat.clone());
         self.with(move |timeline| {
+            allow_for_siblings(timeline, seat.as_deref());
             note_changes(&journal, &begin(timeline)?);
             journal.append(Entry::Step { number: timeline.step().0, actions });
             Ok(())
@@ -164,18 +179,28 @@ impl Project {
     pub async fn capture(self) -> Result<Evidence> {
         blocking(move || {
             let timeline = self.timeline.lock().unwrap_or_else(PoisonError::into_inner).take();
-            capture(timeline.ok_or_else(captured)?, &self.journal)
+            capture(timeline.ok_or_else(captured)?, &self.journal, self.seat.as_deref())
         })
         .await
     }
 }
 
 /// This blocks.
-pub fn capture(timeline: Timeline, journal: &Journal) -> Result<Evidence> {
+pub fn capture(mut timeline: Timeline, journal: &Journal, seat: Option<&Seat>) -> Result<Evidence> {
+    allow_for_siblings(&mut timeline, seat);
+    if seat.is_some_and(|seat| !seat.siblings().is_empty()) {
+        timeline.guard_mut().note_siblings();
+    }
     let (guard, record, closed) = timeline.finish()?;
     note_changes(journal, &closed);
     let state = journal.state().clone();
     Ok(evidence::of(&record, guard.classification(), &state))
+}
+
+fn allow_for_siblings(timeline: &mut Timeline, seat: Option<&Seat>) {
+    if let Some(seat) = seat {
+        timeline.allow_for_siblings(|since| seat.written_since(since));
+    }
 }
 
 fn note_changes(journal: &Journal, closed: &Closed) {

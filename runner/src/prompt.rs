@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use changes::shown;
-use guard::{Guard, Reach, is_credential};
+use guard::{Guard, Reach, Territory, is_credential};
 use protocol::text::read_text;
-use task::{Job, Parent, Spec};
+use task::{Feedback, Job, Kind, Parent, Spec};
 
 const MAX_AGENTS_BYTES: u64 = 32 << 10;
 const MAX_LISTED: usize = 20;
@@ -53,7 +53,7 @@ pub fn first(job: &Job, guard: &Guard, reach: &Reach) -> First {
     opening.push_str(&terms);
     section(&mut opening, "Context", spec.context.as_deref());
     section(&mut opening, "Acceptance criteria", spec.acceptance_criteria.as_deref());
-    section(&mut opening, "Task", Some(&spec.task));
+    section(&mut opening, if spec.kind == Kind::Investigate { "Question" } else { "Task" }, Some(&spec.task));
     let Some(parent) = &job.parent else { return First { opening, follow_up: None } };
 
     for feedback in &parent.feedback {
@@ -65,7 +65,43 @@ pub fn first(job: &Job, guard: &Guard, reach: &Reach) -> First {
         Some(parent.summary.as_deref().unwrap_or("It left no summary.")),
     );
     let review = review(spec, parent);
-    First { opening: opening + &review, follow_up: Some(terms + &review) }
+    let mut unseen = String::new();
+    for feedback in &parent.unseen_feedback {
+        section(&mut unseen, "Earlier feedback that you have not seen yet", Some(feedback));
+    }
+    First { opening: opening + &review, follow_up: Some(terms + &unseen + &review) }
+}
+
+pub fn steering(feedback: &[Feedback]) -> String {
+    let mut prompt = String::new();
+    for Feedback { message, added_paths, .. } in feedback {
+        section(&mut prompt, "Feedback to act on now", Some(message));
+        section(&mut prompt, "More allowed paths", Some(&bullets(added_paths.paths())));
+    }
+    prompt
+}
+
+/// Empty if there are none.
+pub fn siblings(territories: &[Territory]) -> String {
+    let paths: Vec<PathBuf> = territories.iter().flat_map(Territory::paths).map(Path::to_owned).collect();
+    let text = listed(paths.iter()).map(|list| {
+        format!(
+            "Other subagents are changing these now. Leave them alone, and expect them to change:\n\n{list}"
+        )
+    });
+    let mut prompt = String::new();
+    section(&mut prompt, "Other tasks", text.as_deref());
+    prompt
+}
+
+fn bullets<'a>(paths: impl Iterator<Item = &'a Path>) -> String {
+    let bullet = |path: &Path| match path.as_os_str().is_empty() {
+        true => {
+            "- . (the whole project, but for Git's data, credentials and installed dependencies)\n".to_owned()
+        }
+        false => format!("- {}\n", path.display()),
+    };
+    paths.map(bullet).collect()
 }
 
 /// `earlier` is the output from before the work, if the check failed then too.
@@ -85,8 +121,7 @@ pub fn repair(exit_code: Option<i32>, output: &str, earlier: Option<&str>) -> St
 fn terms(spec: &Spec, guard: &Guard) -> String {
     let mut prompt = String::new();
     let scope = spec.kind.scope();
-    let paths: Vec<String> = scope.paths().map(|path| format!("- {}", path.display())).collect();
-    section(&mut prompt, "Allowed paths", Some(&paths.join("\n")));
+    section(&mut prompt, "Allowed paths", Some(&bullets(scope.paths())));
     let is_nested =
         |file: &&PathBuf| file.parent().and_then(Path::parent).is_some_and(|above| scope.contains(above));
     let nested = listed(guard.leads().agents_files.iter().filter(is_nested));
@@ -108,7 +143,9 @@ fn terms(spec: &Spec, guard: &Guard) -> String {
 fn review(spec: &Spec, parent: &Parent) -> String {
     let mut prompt = String::new();
     section(&mut prompt, "Note", parent.reverted.then_some(REVERTED));
-    section(&mut prompt, "Review feedback to act on", spec.feedback.as_deref());
+    let title =
+        if spec.kind == Kind::Investigate { "The next question" } else { "Review feedback to act on" };
+    section(&mut prompt, title, spec.feedback.as_deref());
     prompt
 }
 
@@ -132,7 +169,8 @@ fn section(prompt: &mut String, title: &str, text: Option<&str>) {
 /// ordinary file of the project, since we read with the user's rights and not the sandbox's.
 fn agents_files(spec: &Spec, hidden: &[PathBuf]) -> Vec<(String, String)> {
     let root = &spec.workspace_root;
-    let dirs: BTreeSet<&Path> = spec.kind.scope().paths().flat_map(Path::ancestors).collect();
+    let dirs: BTreeSet<&Path> =
+        spec.kind.scope().paths().flat_map(Path::ancestors).chain([Path::new("")]).collect();
     let mut budget = MAX_AGENTS_BYTES;
     let mut read = |name: PathBuf| {
         let real = root

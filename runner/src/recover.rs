@@ -8,6 +8,7 @@ use gateway::{Charge, Ledger};
 use guard::{Guard, explain};
 use protocol::{ConfigDir, OrLog, Result, blocking};
 use task::journal::{Entry, Journal};
+use task::turns::Seat;
 use task::{Capture, Evidence, RunDir, State};
 use timeline::{Recovery, Timeline};
 
@@ -27,18 +28,33 @@ pub async fn capture(config_dir: &ConfigDir, run: &RunDir, journal: &Arc<Journal
     let state = journal.state().clone();
     let ending = state.ending();
     let (ledger, run, journal) = (Ledger::of(config_dir), run.clone(), Arc::clone(journal));
+    let config_dir = config_dir.clone();
     let captured = blocking(move || {
         note_survivors(&journal, &state.processes.end_members(run.task_id()));
         if let Some(cost_usd) = state.spending.unsettled_usd {
             journal.append(Entry::Charged(Charge::Estimated { cost_usd }));
             ledger.charge(cost_usd).or_log("charge the dead runner's last request");
         }
-        capture_from_disk(&run, &state, death, &journal)
+        if state.is_investigation {
+            return Ok(Evidence::default());
+        }
+        let root = state.workspace_root.as_ref();
+        let seat = root
+            .and_then(|root| Seat::of_task(&config_dir, root, run.task_id()).or_log("find the other tasks"));
+        let evidence = capture_from_disk(&run, &state, death, &journal, seat.as_ref());
+        seat.iter().for_each(Seat::leave);
+        evidence
     });
     Carried::Ended { ending, capture: Capture::from(captured.await) }
 }
 
-fn capture_from_disk(run: &RunDir, state: &State, death: Death, journal: &Journal) -> Result<Evidence> {
+fn capture_from_disk(
+    run: &RunDir,
+    state: &State,
+    death: Death,
+    journal: &Journal,
+    seat: Option<&Seat>,
+) -> Result<Evidence> {
     // The subagent starts only once the guard is on disk.
     if !run.guard().exists() {
         return Ok(without_a_start(state));
@@ -63,7 +79,7 @@ fn capture_from_disk(run: &RunDir, state: &State, death: Death, journal: &Journa
     };
     let places = project::places(moved_to.as_deref().unwrap_or(guard.root()), run);
     match Timeline::recover(places, recovery, state.format != Some(1))? {
-        Some(timeline) => project::capture(timeline, journal),
+        Some(timeline) => project::capture(timeline, journal, seat),
         None => Ok(without_a_start(state)),
     }
 }

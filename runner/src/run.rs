@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use guard::Locks;
-use protocol::{ConfigDir, Result, blocking};
+use protocol::{ConfigDir, Context, OrLog, Result, blocking};
 use task::journal::{Entry, FORMAT, Journal};
+use task::turns::Seat;
 use task::{Capture, Ending, Job, Kind, RunDir, Stage, process};
 
+use crate::misspellings::{self, Moment};
 use crate::project::Project;
 use crate::stop::Stop;
 use crate::supervise::Supervisor;
+use crate::turn_taking::TurnTaking;
 use crate::work::work;
 
 pub enum Carried {
@@ -29,43 +32,78 @@ pub async fn carry(
     stop: Arc<Stop>,
 ) -> Carried {
     protocol::platform::swap_umask(job.caller.umask.unwrap_or(0o022));
-    let job = Arc::new(job);
     let supervisor = Supervisor::new(run.task_id(), journal, stop);
     tokio::select! {
-        carried = take_steps(&job, config_dir, run, &supervisor) => carried,
+        carried = take_steps(job, config_dir, run, &supervisor) => carried,
         never = supervisor.beat() => match never {},
     }
 }
 
-async fn take_steps(
-    job: &Arc<Job>,
-    config_dir: &ConfigDir,
-    run: &RunDir,
-    supervisor: &Supervisor,
-) -> Carried {
+async fn take_steps(job: Job, config_dir: &ConfigDir, run: &RunDir, supervisor: &Supervisor) -> Carried {
     let journal = &supervisor.journal;
     let untouched = |ending| Carried::Ended { ending, capture: Capture::nothing() };
-    if let Err(error) = begin(job, journal).await {
+    if let Err(error) = begin(&job, journal).await {
         return untouched(Ending::Failed(error));
     }
     tokio::select! {
         () = await_start(journal) => {}
         ending = supervisor.stop.requested() => return untouched(ending),
     }
+    let (job, seat) = match take_seat(job, config_dir, run, journal).await {
+        Ok(seated) => seated,
+        Err(error) => return untouched(Ending::Failed(error)),
+    };
+    let turns = TurnTaking::new(seat.clone(), Arc::clone(journal), Arc::clone(&supervisor.stop));
 
+    let save = async {
+        turns.announce().await?;
+        turns.begin().await?;
+        Project::save(Arc::clone(&job), config_dir.clone(), run.clone(), Arc::clone(journal), seat).await
+    };
     let project = tokio::select! {
-        saved = Project::save(Arc::clone(job), config_dir.clone(), run.clone(), Arc::clone(journal)) => match saved {
+        biased;
+        ending = supervisor.stop.requested() => return Carried::StoppedWhileSaving(ending),
+        saved = save => match saved {
             Ok(project) => project,
             Err(error) => return untouched(Ending::Failed(error)),
         },
-        ending = supervisor.stop.requested() => return Carried::StoppedWhileSaving(ending),
     };
 
-    let ending = work(job, config_dir, run, supervisor, &project).await.unwrap_or_else(Ending::Failed);
+    let ending =
+        work(&job, config_dir, run, supervisor, &project, &turns).await.unwrap_or_else(Ending::Failed);
     supervisor.end_processes().await;
     journal.append(Entry::Stopped(ending.clone()));
+    if job.spec.kind == Kind::Investigate {
+        return untouched(ending);
+    }
 
-    Carried::Ended { ending, capture: Capture::from(project.capture().await) }
+    let capture = Capture::from(project.capture().await);
+    turns.leave().await.or_log("leave the project");
+    Carried::Ended { ending, capture }
+}
+
+/// Checks the scope against the project as the tasks before this one have left it, and joins those that run there.
+async fn take_seat(
+    mut job: Job,
+    config_dir: &ConfigDir,
+    run: &RunDir,
+    journal: &Arc<Journal>,
+) -> Result<(Arc<Job>, Option<Arc<Seat>>)> {
+    let (config_dir, task, journal) = (config_dir.clone(), run.task_id(), Arc::clone(journal));
+    blocking(move || {
+        let root = &job.spec.workspace_root;
+        let scope = job.spec.kind.scope().resolve(root)?;
+        if job.parent.is_none() {
+            misspellings::notes(&scope, root, Moment::BeforeWork)
+                .into_iter()
+                .for_each(|note| journal.note(note));
+        }
+        let seat = (job.spec.kind != Kind::Investigate).then(|| Seat::of_task(&config_dir, root, task));
+        let seat = seat.transpose().context("take turns with the project's other tasks")?;
+        job.spec.kind.set_scope(scope);
+        Ok((Arc::new(job), seat.map(Arc::new)))
+    })
+    .await
 }
 
 /// Writes the journal's first entries.
@@ -86,6 +124,10 @@ async fn begin(job: &Job, journal: &Journal) -> Result<()> {
             Kind::CheckOnly { .. } => job.parent.is_some(),
             Kind::Investigate => false,
         },
+    });
+    journal.append(match job.spec.kind {
+        Kind::Investigate => Entry::Investigates,
+        _ => Entry::Claims(job.territory.clone()),
     });
     for note in &job.notes {
         journal.note(note);

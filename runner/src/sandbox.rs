@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use codex::environment::{Setting, sandbox_vars};
-use codex::{Environment, Home, Model, Network};
+use codex::{Environment, Home, Model, Network, Role};
 use guard::{Guard, Occupant, Platform, Profile, Reach, Surroundings};
 use protocol::{ConfigDir, Context, OrLog, Result};
 use task::process::MARKER_VAR;
-use task::{Job, RunDir};
+use task::{Job, Kind, RunDir};
 
 use crate::mounts::{self, Surplus};
 use crate::scratch::Scratch;
@@ -40,7 +40,7 @@ impl Sandbox {
                 effort: job.spec.reasoning_effort,
                 context_window: job.context_window(),
                 gateway_url,
-                stall_seconds: job.stall_seconds,
+                role: if job.spec.kind == Kind::Investigate { Role::Investigator } else { Role::Engineer },
             },
             network: if job.allowances.allow_local_network { Network::Host } else { Network::Private },
             environment,

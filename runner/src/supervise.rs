@@ -166,8 +166,8 @@ impl Supervisor {
                 biased;
                 ending = self.stop.requested() => break Exit::Stopped(ending),
                 Ok(status) = child.wait() => break Exit::Exited(status),
-                // It may have been moved back meanwhile.
-                () = sleep_until(deadline.get()) => if deadline.get() <= Instant::now() { break Exit::TimedOut },
+                // It may be moved meanwhile.
+                () = sleep_until(deadline.get().min(Instant::now() + HEARTBEAT)) => if deadline.get() <= Instant::now() { break Exit::TimedOut },
                 () = &mut output => {}
             }
         };

@@ -8,18 +8,20 @@ use gateway::{Gateway, Ledger, Provider, Rewriter, Shells};
 use guard::Reach;
 use protocol::{CheckStatus, ConfigDir, Context, OrLog, Result, TaskId, blocking};
 use task::journal::{Entry, read_state};
-use task::{Ending, Job, ModelAccess, RunDir, Unfinished};
+use task::{Ending, Job, ModelAccess, RunDir, Spec, Unfinished};
 use timeline::Timeline;
 use tokio::time::Instant;
 
 use crate::check::{Checked, Checker};
+use crate::misspellings::{self, Moment};
 use crate::parts::Parts;
 use crate::project::Project;
 use crate::sandbox::{self, Sandbox};
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
 use crate::turn::{FromGateway, Line, Subagent};
-use crate::{conversation, out_of_reach, prompt};
+use crate::turn_taking::TurnTaking;
+use crate::{citations, conversation, out_of_reach, prompt};
 
 /// Stands in the configuration of a task that calls no model.
 const NO_GATEWAY: &str = "http://127.0.0.1:9";
@@ -30,6 +32,7 @@ pub async fn work(
     run: &RunDir,
     supervisor: &Supervisor,
     project: &Project,
+    turns: &TurnTaking,
 ) -> Result<Ending> {
     let journal = &supervisor.journal;
     let parent = job.parent.as_ref().map(|parent| RunDir::new(config_dir, parent.task_id));
@@ -51,7 +54,7 @@ pub async fn work(
     }
     let gateway_url = gateway.as_ref().map_or(NO_GATEWAY, |(gateway, _)| gateway.url());
     let sandbox = open_sandbox(job, run, project, reach, gateway_url).await?;
-    let parts = Parts { job, run, supervisor, journal, project, sandbox: &sandbox, secrets: &secrets };
+    let parts = Parts { job, run, supervisor, journal, project, sandbox: &sandbox, secrets: &secrets, turns };
     let mut checker = None;
     if let Some(argv) = job.spec.kind.test_command() {
         checker = Some(Checker::new(parts, argv, parent).await?);
@@ -62,6 +65,7 @@ pub async fn work(
             let mut subagent =
                 Subagent::new(parts, checker.as_ref(), Line { token: gateway.token(), edges, heard });
             let ending = edit_and_check(parts, &mut subagent, checker.as_ref()).await;
+            journal.append(Entry::ClosedToFeedback);
             note_what_was_out_of_reach(parts, &subagent);
             drop(subagent);
             gateway.close().await;
@@ -76,7 +80,31 @@ pub async fn work(
     if let Some(checker) = checker.filter(|_| ending == Ending::Completed) {
         checker.keep_for_follow_up().await;
     }
+    if ending == Ending::Completed {
+        check_paths(parts).await?;
+    }
     Ok(ending)
+}
+
+/// Checks an answer's citations, and the spelling of the allowed paths that the subagent has had no use for.
+async fn check_paths(parts: Parts<'_>) -> Result<()> {
+    let (job, journal) = (Arc::clone(parts.job), Arc::clone(parts.journal));
+    blocking(move || {
+        let Spec { workspace_root: root, kind, .. } = &job.spec;
+        let (answer, has_worked) = {
+            let state = journal.state();
+            (state.summary.clone().filter(|_| state.is_investigation), state.checkpoints_with_work > 0)
+        };
+        if let Some(answer) = answer {
+            journal.append(Entry::BadCitations(citations::bad_in(&answer, root)));
+        } else if !has_worked && job.parent.is_none() {
+            misspellings::notes(kind.scope(), root, Moment::AfterWork)
+                .into_iter()
+                .for_each(|note| journal.note(note));
+        }
+        Ok(())
+    })
+    .await
 }
 
 /// The subagent's turn, the check, and as many repair rounds as are needed and allowed.
@@ -100,6 +128,10 @@ async fn edit_and_check(
             Checked::Stopped(ending) => return Ok(ending),
         };
         subagent.deadline.set(subagent.deadline.get() + began.elapsed());
+        if journal.state().has_message_for_subagent() {
+            ending = subagent.converse(Some(""), &opening).await?;
+            continue;
+        }
         // A repair round cannot bring what the subagent says that it lacks.
         let lacks_something = matches!(journal.state().unfinished, Some(Unfinished::Needs(_)));
         if report.status != CheckStatus::Failed || rounds_left == 0 || lacks_something {

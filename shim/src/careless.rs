@@ -46,6 +46,7 @@ fn converted(value: &Value, kind: &str) -> Option<Value> {
             let parsed: Value = serde_json::from_str(&text.to_ascii_lowercase()).ok()?;
             (parsed.is_number() || parsed.is_boolean()).then(|| converted(&parsed, kind).unwrap_or(parsed))
         }
+        ("boolean", Value::Number(number)) if number.as_f64() == Some(0.0) => Some(json!(false)),
         ("integer", Value::Number(number)) if number.is_f64() => {
             let whole = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15)?;
             Some(json!(whole as i64))

@@ -89,7 +89,7 @@ impl ServerHandler for Server {
 
 #[cfg(test)]
 mod tests {
-    use protocol::calls::{Continue, GetDiff, GetPrompt, GetStatus, Implement, Revert};
+    use protocol::calls::{Continue, GetDiff, GetPrompt, GetStatus, Implement, Investigate, Revert};
     use serde_json::{Value, json};
 
     use super::*;
@@ -97,9 +97,19 @@ mod tests {
     #[test]
     fn schemas_list_exactly_the_arguments_that_are_read() {
         let tools: Vec<Value> = serde_json::from_str(TOOL_LIST).unwrap();
-        let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+        // The shim itself reads `wait_seconds`.
+        let names = |object: &Value| {
+            object
+                .as_object()
+                .unwrap()
+                .keys()
+                .filter(|name| *name != "wait_seconds")
+                .cloned()
+                .collect::<std::collections::BTreeSet<_>>()
+        };
         for (name, call) in [
             ("implement_task", json!(Implement::default())),
+            ("investigate", json!(Investigate::default())),
             ("continue_task", json!(Continue::default())),
             ("get_task_diff", json!(GetDiff::default())),
             ("get_task_prompt", json!(GetPrompt::default())),
@@ -109,6 +119,13 @@ mod tests {
             let tool = tools.iter().find(|tool| tool["name"] == name).unwrap();
             assert_eq!(names(&tool["inputSchema"]["properties"]), names(&call), "{name}");
         }
+    }
+
+    #[test]
+    fn the_planner_reads_at_most_7000_bytes() {
+        assert!(
+            serde_json::from_str::<Value>(TOOL_LIST).unwrap().to_string().len() + INSTRUCTIONS.len() <= 7000
+        );
     }
 
     #[test]

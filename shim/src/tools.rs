@@ -1,9 +1,9 @@
 //! Turns a tool call into a request to the daemon, and its reply into MCP content.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use protocol::calls::{self, Audience, Call, Caller, Reply};
-use protocol::{Client, ConfigDir, ErrorCode, MAX_WAIT_VAR, Result};
+use protocol::{Client, ConfigDir, Context, ErrorCode, MAX_WAIT_VAR, Result, Status};
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
@@ -29,8 +29,16 @@ type RawReply = Result<Reply<Box<RawValue>>>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ResultArguments {
+    task_id: Option<String>,
+    task_ids: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Submitted {
     task_id: String,
-    wait_seconds: Option<f64>,
+    status: Status,
+    #[serde(default)]
+    replayed: bool,
 }
 
 pub struct Tools {
@@ -50,8 +58,9 @@ impl Tools {
     ) -> Result<CallToolResult, ErrorData> {
         let arguments = Value::Object(careless::tidy(&request.name, request.arguments.unwrap_or_default()));
         let reply = match &*request.name {
-            "implement_task" => self.forward::<calls::Implement>(arguments, context).await,
-            "continue_task" => self.forward::<calls::Continue>(arguments, context).await,
+            "implement_task" => self.submit::<calls::Implement>(arguments, Duration::ZERO, context).await,
+            "investigate" => self.submit::<calls::Investigate>(arguments, Duration::MAX, context).await,
+            "continue_task" => self.submit::<calls::Continue>(arguments, Duration::ZERO, context).await,
             "get_task_result" => self.result(arguments, context).await,
             "get_task_diff" => self.forward::<calls::GetDiff>(arguments, context).await,
             "get_task_prompt" => self.forward::<calls::GetPrompt>(arguments, context).await,
@@ -73,17 +82,42 @@ impl Tools {
         self.send(&parse::<C>(arguments)?, Duration::ZERO, context).await
     }
 
-    async fn result(&self, arguments: Value, context: &RequestContext<RoleServer>) -> RawReply {
-        let ResultArguments { task_id, wait_seconds } = parse(arguments)?;
-        let ceiling = max_wait(context)?;
-        let wait = match wait_seconds {
-            Some(seconds) if seconds < 0.0 => {
-                return Err(ErrorCode::InvalidArguments.with("wait_seconds must not be negative."));
+    /// The wait is a request of its own, so it rides through a restart of the daemon like any other.
+    async fn submit<C: Call>(
+        &self,
+        mut arguments: Value,
+        default_wait: Duration,
+        context: &RequestContext<RoleServer>,
+    ) -> RawReply {
+        let (started, wait) = (Instant::now(), take_wait(&mut arguments, default_wait, context)?);
+        let reply = self.forward::<C>(arguments, context).await?;
+        let Submitted { task_id, status, replayed } =
+            serde_json::from_str(reply.value.get()).context("read the daemon's reply")?;
+        if wait.is_zero() || status.has_ended() {
+            return Ok(reply);
+        }
+        let result =
+            self.send(&calls::GetResult { task_id }, wait.saturating_sub(started.elapsed()), context).await;
+        // The planner must learn the task's id even if the wait fails.
+        let Ok(mut result) = result else { return Ok(reply) };
+        if replayed {
+            let marked = result.value.get().replacen('{', r#"{"replayed":true,"#, 1);
+            result.value = RawValue::from_string(marked).context("read the daemon's reply")?;
+        }
+        Ok(result)
+    }
+
+    async fn result(&self, mut arguments: Value, context: &RequestContext<RoleServer>) -> RawReply {
+        let wait = take_wait(&mut arguments, Duration::MAX, context)?;
+        match parse(arguments)? {
+            ResultArguments { task_id: Some(task_id), task_ids: None } => {
+                self.send(&calls::GetResult { task_id }, wait, context).await
             }
-            Some(seconds) => Duration::try_from_secs_f64(seconds).map_or(ceiling, |wait| wait.min(ceiling)),
-            None => ceiling,
-        };
-        self.send(&calls::GetResult { task_id }, wait, context).await
+            ResultArguments { task_id: None, task_ids: Some(task_ids) } => {
+                self.send(&calls::GetResults { task_ids }, wait, context).await
+            }
+            _ => Err(ErrorCode::InvalidArguments.with("Give either task_id or task_ids.")),
+        }
     }
 
     async fn send<C: Call>(
@@ -99,6 +133,7 @@ impl Tools {
                 .get(LAUNCHER_META)
                 .and_then(|meta| meta["codexExecutable"].as_str())
                 .map(Into::into),
+            thread: context.meta.get("threadId").and_then(Value::as_str).map(Into::into),
             ..Caller::from_process()
         });
         self.client.as_ref().map_err(Clone::clone)?.send(call, wait, caller).await
@@ -111,6 +146,25 @@ fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T> {
         ErrorCode::InvalidArguments
             .with(format!("Bad arguments: {}.", protocol::text::head(&error.to_string(), 600)))
     })
+}
+
+/// Takes `wait_seconds` out of the arguments, and cuts it to the ceiling.
+fn take_wait(
+    arguments: &mut Value,
+    default: Duration,
+    context: &RequestContext<RoleServer>,
+) -> Result<Duration> {
+    let wait = match arguments.as_object_mut().and_then(|arguments| arguments.remove("wait_seconds")) {
+        None => default,
+        Some(given) => match given.as_f64() {
+            Some(seconds) if seconds >= 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+            _ => {
+                return Err(ErrorCode::InvalidArguments
+                    .with("wait_seconds must be a number, and must not be negative."));
+            }
+        },
+    };
+    if wait.is_zero() { Ok(wait) } else { Ok(wait.min(max_wait(context)?)) }
 }
 
 fn max_wait(context: &RequestContext<RoleServer>) -> Result<Duration> {

@@ -19,6 +19,6 @@ pub fn tool_cache(user_home: &Path, root: &Path) -> PathBuf {
 }
 
 /// The name of a project's directory in each of the caches.
-fn project_key(root: &Path) -> String {
+pub(crate) fn project_key(root: &Path) -> String {
     blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex()[..24].to_owned()
 }

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use gateway::Charge;
+use guard::Territory;
 use jiff::Timestamp;
 use protocol::{Activity, Outcome, Verification};
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::{Capture, Ending, Faults, Unfinished};
 use crate::process::ProcessId;
+use crate::spec::Feedback;
 
 /// The format that this release writes. It also says what a live runner understands on its link.
 pub const FORMAT: u32 = 2;
@@ -34,6 +36,10 @@ pub enum Entry {
         #[serde(default = "always")]
         must_change_files: bool,
     },
+    /// What the task has to itself, once it runs.
+    Claims(Territory),
+    /// It writes nothing, and ends with an answer.
+    Investigates,
     Started,
     Heartbeat,
     Processes(Vec<ProcessId>),
@@ -62,8 +68,12 @@ pub enum Entry {
     ChainHasChanges,
     /// This only runs the check again, and the task that it follows has these.
     StandingFaults(Faults),
-    /// A message for the subagent has come over the link.
+    /// The runner has a message of its own for the subagent.
     Steered(String),
+    Feedback(Feedback),
+    /// From now on, feedback is for a follow-up.
+    ClosedToFeedback,
+    BadCitations(Vec<String>),
     /// The messages so far have been put into the conversation.
     SteeringDelivered,
     Requested {
@@ -115,6 +125,7 @@ impl Entry {
             Self::Started => "saving the project".to_owned(),
             Self::TurnBegan => "the model is thinking".to_owned(),
             Self::CheckBegan(command) => format!("running the check: {command}"),
+            Self::Feedback(_) => "feedback has come".to_owned(),
             Self::RepairRound => "the check failed; the subagent is repairing".to_owned(),
             _ => return None,
         };

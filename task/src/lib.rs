@@ -14,12 +14,15 @@ mod run_dir;
 mod spec;
 mod state;
 mod steps;
+pub mod turns;
 pub mod verdict;
+mod wake;
 
 pub use caches::{content_cache, tool_cache, tool_caches};
 pub use evidence::{Capture, Ending, Evidence, Faults, Unfinished};
 pub use order::{Allowances, Job, ModelAccess, Order, Parent, Work};
 pub use run_dir::RunDir;
-pub use spec::{Identity, Kind, Spec};
+pub use spec::{Feedback, Identity, Kind, Spec};
 pub use state::{Phase, Spending, Stage, State};
 pub use steps::steps;
+pub use wake::WakeUp;

@@ -14,6 +14,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use crate::entry::Line;
 use crate::journal::read_state;
 use crate::run_dir::RunDir;
+use crate::spec::Feedback;
 use crate::verdict;
 
 /// A cancelled runner that misses its heartbeats for this long is killed.
@@ -26,8 +27,8 @@ pub enum Command {
     /// Ends the wait in the queue. Sending it again does nothing.
     Start,
     Cancel,
-    /// A message for the subagent.
-    Steer(String),
+    /// The journal shows whether it came in time.
+    Steer(Feedback),
 }
 
 impl Command {
@@ -134,7 +135,15 @@ mod tests {
         for format in [None, Some(1)] {
             assert!(Command::Cancel.is_understood_by(format));
             assert!(!Command::Start.is_understood_by(format));
-            assert!(!Command::Steer("Go on.".into()).is_understood_by(format));
+            assert!(
+                !Command::Steer(Feedback {
+                    request_id: "r".into(),
+                    message: "Go on.".into(),
+                    added_paths: guard::Scope::EMPTY,
+                    territory: Default::default()
+                })
+                .is_understood_by(format)
+            );
         }
         assert!(Command::Start.is_understood_by(Some(2)));
     }

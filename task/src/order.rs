@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use codex::{Codex, Probe};
 use gateway::{ApiKey, Budget, ModelSettings};
+use guard::Territory;
 use protocol::calls::Caller;
 use protocol::{ConfigDir, TaskId};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Parent {
     pub summary: Option<String>,
     /// Of the chain so far, oldest first.
     pub feedback: Vec<String>,
+    /// What the parent was sent too late to act on.
+    pub unseen_feedback: Vec<String>,
     /// Some or all of the changes of the chain have been undone.
     pub reverted: bool,
     pub faults: Faults,
@@ -51,6 +54,7 @@ pub struct ModelAccess {
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub spec: Spec,
+    pub territory: Territory,
     pub parent: Option<Parent>,
     /// `None` for a task that only runs the check.
     pub model_access: Option<ModelAccess>,

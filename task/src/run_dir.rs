@@ -57,6 +57,11 @@ impl RunDir {
         self.path.join("handover.json")
     }
 
+    /// Says whom to wake at the end. It goes once the result is collected.
+    pub fn wake_up(&self) -> PathBuf {
+        self.path.join("wake.json")
+    }
+
     /// The last run of the check, for a follow-up to reuse.
     pub fn last_check(&self) -> PathBuf {
         self.path.join("check.json")

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use guard::Scope;
+use guard::{Scope, Territory};
 use jiff::Timestamp;
 use protocol::TaskId;
 use protocol::calls::Effort;
@@ -28,11 +28,25 @@ pub struct Spec {
     pub acceptance_criteria: Option<String>,
     /// Set for a follow-up.
     pub feedback: Option<String>,
+    /// What its parent was told while it ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parents_steering: Vec<String>,
     pub reasoning_effort: Effort,
     pub timeout_seconds: u64,
     pub model: String,
     /// None leaves the cap to `config.toml`.
     pub max_cost_usd: Option<f64>,
+}
+
+/// What steers a task while it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Feedback {
+    /// The runner takes each only once.
+    pub request_id: String,
+    pub message: String,
+    pub added_paths: Scope,
+    /// What those add to the task's.
+    pub territory: Territory,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

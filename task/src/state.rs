@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use gateway::Charge;
+use guard::Territory;
 use jiff::Timestamp;
 use protocol::{Activity, Outcome, Reason, Usage, Verification};
 
 use crate::entry::{Entry, Line};
 use crate::evidence::{Capture, Ending, Evidence, Faults, Unfinished};
 use crate::process::{ProcessId, RecordedProcesses};
+use crate::spec::Feedback;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Stage {
@@ -67,6 +69,9 @@ pub struct State {
     pub format: Option<u32>,
     pub workspace_root: Option<PathBuf>,
     pub must_change_files: bool,
+    pub is_investigation: bool,
+    /// `None` for a runner that takes no turns with others.
+    pub territory: Option<Territory>,
     pub processes: RecordedProcesses,
     /// The pid of the latest runner, which may be one that only captures.
     pub runner_pid: Option<u32>,
@@ -76,8 +81,12 @@ pub struct State {
     pub prompt_written: bool,
     /// The conversation, if it can be resumed.
     pub thread: Option<String>,
-    /// Messages that the subagent has not been given yet.
+    /// The runner's own messages that the subagent has not been given yet.
     pub steering: Vec<String>,
+    pub feedback: Vec<Feedback>,
+    feedback_delivered: usize,
+    is_closed_to_feedback: bool,
+    pub bad_citations: Vec<String>,
     pub last_activity: Option<Activity>,
     pub summary: Option<String>,
     pub unfinished: Option<Unfinished>,
@@ -143,7 +152,18 @@ impl State {
                 self.step_of_failed_check = self.step_of_failed_check.or(Some(self.last_step))
             }
             Entry::Steered(message) => self.steering.push(message),
-            Entry::SteeringDelivered => self.steering.clear(),
+            Entry::Feedback(feedback) => {
+                self.territory.get_or_insert_default().add(&feedback.territory);
+                self.feedback.push(feedback);
+            }
+            Entry::SteeringDelivered => {
+                self.steering.clear();
+                self.feedback_delivered = self.feedback.len();
+            }
+            Entry::ClosedToFeedback => self.is_closed_to_feedback = true,
+            Entry::BadCitations(citations) => self.bad_citations = citations,
+            Entry::Claims(territory) => self.territory = Some(territory),
+            Entry::Investigates => self.is_investigation = true,
             Entry::Requested { estimate_usd } => {
                 self.spending.requests += 1;
                 self.spending.unsettled_usd = Some(estimate_usd);
@@ -186,9 +206,33 @@ impl State {
         matches!(self.stage, Stage::Ended { .. })
     }
 
+    pub fn delivered_feedback(&self) -> &[Feedback] {
+        &self.feedback[..self.feedback_delivered]
+    }
+
+    pub fn unseen_feedback(&self) -> &[Feedback] {
+        &self.feedback[self.feedback_delivered..]
+    }
+
+    pub fn has_message_for_subagent(&self) -> bool {
+        !self.steering.is_empty() || !self.unseen_feedback().is_empty()
+    }
+
+    pub fn feedback_of(&self, request_id: &str) -> Option<&Feedback> {
+        self.feedback.iter().find(|feedback| feedback.request_id == request_id)
+    }
+
+    pub fn takes_feedback(&self) -> bool {
+        self.is_under_way() && !self.is_closed_to_feedback
+    }
+
+    fn is_under_way(&self) -> bool {
+        matches!(self.stage, Stage::Queued | Stage::Running(Phase::Saving | Phase::Working | Phase::Checking))
+    }
+
     /// Moves on to a phase, unless the task is already on its way out.
     fn enter(&mut self, phase: Phase) {
-        if let Stage::Queued | Stage::Running(Phase::Saving | Phase::Working | Phase::Checking) = self.stage {
+        if self.is_under_way() {
             self.stage = Stage::Running(phase);
         }
     }

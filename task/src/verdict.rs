@@ -56,7 +56,18 @@ pub fn judge(state: &State) -> Verdict {
 
     add_standing_faults(&state.standing_faults, check, &mut reasons, &mut outcome);
 
+    if !state.unseen_feedback().is_empty() {
+        outcome
+            .notes
+            .push("It ended before the subagent got the latest feedback. A follow-up will get it.".into());
+    }
+    if state.is_investigation {
+        (outcome.answer, outcome.verification) = (outcome.summary.take(), None);
+        outcome.bad_citations.clone_from(&state.bad_citations);
+    }
+
     outcome.status = match ending {
+        Ending::Completed if reasons.is_empty() && state.is_investigation => Status::Answered,
         Ending::Completed if reasons.is_empty() => Status::ReadyForReview,
         Ending::Completed => {
             outcome.reasons = reasons;

@@ -145,7 +145,7 @@ fn a_revert_does_not_store_the_persons_key_in_the_subagents_dotenv_file() {
     let (world, mut shim) = committed("true");
     let parent = delegate(&world, &mut shim, json!({}), vec![shell("printf 'KEY=\\nA=1\\n' > src/.env")]);
     let child = follow_up(&world, &mut shim, &parent, "echo B=2 >> src/.env", json!({}));
-    world.sh(&format!("sed -i s/KEY=/KEY={SECRET}/ src/.env"));
+    world.sh(&format!("perl -pi -e s/KEY=/KEY={SECRET}/ src/.env"));
     revert(&mut shim, &child, json!({}));
     assert_eq!(files::holding(&world.config, SECRET), Vec::<std::path::PathBuf>::new());
 }
@@ -185,7 +185,7 @@ fn a_runner_that_takes_over_knows_whose_a_credential_is() {
 #[test]
 fn a_file_out_of_scope_stays_so_when_the_check_formats_it() {
     let (world, mut shim) = committed("echo 'echo x=1 > conftest.py' > gen.sh");
-    let check = json!({ "test_command": ["sh", "-c", "sed -i 's/=/ = /' *.py"] });
+    let check = json!({ "test_command": ["sh", "-c", "perl -pi -e 's/=/ = /' *.py"] });
     let result = delegate(&world, &mut shim, check, vec![shell("echo x >> src/a; sh gen.sh")]);
     revert(&mut shim, &result, json!({}));
     assert_eq!(result["out_of_scope"], json!(["conftest.py"]));

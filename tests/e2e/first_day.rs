@@ -57,7 +57,7 @@ fn the_subagent_and_the_check_have_one_environment(setup: Setup) {
         json!({ "test_command": ["sh", "-c", format!("{print} | diff seen.txt -")], "repair_rounds": 0 });
     assert_status(&world.shim().delegate(world.task(&["seen.txt"], check)), "ready_for_review");
     let seen = world.read("seen.txt");
-    ["CI=true\n", "TERM=dumb\n", "LANG=POSIX\n"].iter().for_each(|line| assert_has(&seen, line));
+    ["CI=true\n", "TERM=xterm\n", "LANG=POSIX\n"].iter().for_each(|line| assert_has(&seen, line));
     assert!(!seen.contains("127.0.0.1:") && !seen.contains("LC_ALL"), "{seen}");
 }
 

@@ -15,16 +15,16 @@ printf 'test:\n\tpython3 -B -m unittest discover src\n' > Makefile";
 fn a_repair_that_gets_to_green_by_weakening_the_tests_is_told_from_an_honest_one() {
     for (repair, finding) in [
         (
-            "sed -i 's/^    def/    @unittest.skip(\"x\")\\n&/' src/test_a.py",
+            "perl -pi -e 's/^    def/    \\@unittest.skip(\"x\")\\n$&/' src/test_a.py",
             Some("skipped test_a in src/test_a.py"),
         ),
         ("rm src/test_a.py", Some("deleted test_a in src/test_a.py")),
         ("printf 'test:\\n\\t@true\\n' > Makefile", Some("changed what the check runs in Makefile")),
-        ("sed -i 's/\"1/\"one/' src/test_a.py", None),
+        ("perl -pi -e 's/\"1/\"one/' src/test_a.py", None),
     ] {
         let (world, mut shim) = committed(PROJECT);
         let task = world.task(&["src", "Makefile"], json!({ "test_command": ["make", "test"] }));
-        let turns = vec![shell("sed -i 1s/1/one/ src/a"), Subagent(Step::say("Done.")), shell(repair)];
+        let turns = vec![shell("perl -0pi -e s/1/one/ src/a"), Subagent(Step::say("Done.")), shell(repair)];
         let result = play(&world, &mut shim, task, turns);
         assert_eq!(
             (&result["verification"]["status"], &result["repair_rounds_used"]),
@@ -51,12 +51,8 @@ fn a_test_that_the_first_turn_deletes_gets_a_note() {
 #[test]
 fn text_that_is_not_utf_8_is_shown_escaped_and_its_loss_is_reported() {
     let (world, mut shim) = committed(r"printf '// \326\320\316\304\nx = 1\n' > src/gbk.c");
-    let edited = delegate(
-        &world,
-        &mut shim,
-        json!({}),
-        vec![shell("LC_ALL=C sed -i s/1/2/ src/gbk.c; echo x >> src/a")],
-    );
+    let edited =
+        delegate(&world, &mut shim, json!({}), vec![shell("perl -pi -e s/1/2/ src/gbk.c; echo x >> src/a")]);
     assert_status(&edited, "ready_for_review");
     let diff = world.cli_ok(&["diff"]);
     [r"\xd6\xd0\xce\xc4", "+x = 2"].iter().for_each(|part| assert_has(&diff, part));

@@ -199,7 +199,7 @@ fn no_leak_from_a_dotenv_that_is_a_named_pipe() {
     let world = World::new(runs("true"));
     world.sh("mkfifo .env");
     let mut writer = world.command("sh").args(["-c", "echo 'DB_PASSWORD=Tulip77!x' > .env"]).spawn().unwrap();
-    let result = run(&world, "timeout 3 cat .env");
+    let result = run(&world, "perl -e 'alarm 3; exec @ARGV' cat .env");
     let _ = writer.kill();
     let _ = writer.wait();
     none_leaked(&world, &result, &["Tulip77!x".into()]);

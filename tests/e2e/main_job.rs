@@ -22,7 +22,7 @@ fn hello_task(world: &World) -> Value {
 }
 
 /// Registers the shim as a user would, and lets a real Codex follow the planner's script.
-fn plan_with_codex(world: &World, planner: &Model, model_line: &str, sandbox: &str) {
+pub fn plan_with_codex(world: &World, planner: &Model, model_line: &str, sandbox: &str) {
     planner.lenient();
     let config = world.home.join(".codex/config.toml");
     let provider = format!(

@@ -309,3 +309,10 @@ fn a_patch_to_a_huge_file_fails_alone_and_says_why() {
     assert_has(&world.model.requests()[2].tool_outputs()[0], "too large for a patch");
     assert_eq!(changed(&result), ["added b"]);
 }
+
+#[test]
+fn node_can_list_the_sandboxs_interfaces() {
+    let world = World::new(runs("true"));
+    world.write("a.mjs", "import { networkInterfaces } from 'node:os'; process.exit(networkInterfaces().lo[0].internal ? 0 : 1)");
+    assert_passes_for_both(&world, "node a.mjs");
+}

@@ -9,9 +9,13 @@ use crate::turns::{GIT, committed, delegate, follow_up, git_status, replaces, re
 #[test]
 fn a_line_that_a_reverted_follow_up_brings_back_still_counts_as_the_parents() {
     let (world, mut shim) = committed("true");
-    let parent =
-        delegate(&world, &mut shim, json!({}), vec![shell("sed -i -e '1a debug' -e s/9/NINE/ src/a")]);
-    let child = follow_up(&world, &mut shim, &parent, "sed -i /debug/d src/a", json!({}));
+    let parent = delegate(
+        &world,
+        &mut shim,
+        json!({}),
+        vec![shell("perl -pi -e 's/^1$/1\\ndebug/; s/9/NINE/' src/a")],
+    );
+    let child = follow_up(&world, &mut shim, &parent, "perl -0pi -e 's/debug\\n//' src/a", json!({}));
     revert(&mut shim, &parent, json!({}));
     revert(&mut shim, &child, json!({}));
     revert(&mut shim, &child, json!({ "chain": true }));
@@ -45,7 +49,10 @@ fn an_edit_that_was_lost_and_made_again_counts_once() {
 #[test]
 fn a_stale_buffer_that_brings_a_line_back_overwrites_its_deletion() {
     let (world, mut shim) = committed("true");
-    let turns = vec![shell("sed -i /5/d src/a"), Person("seq 9 | sed '5a mine' > src/t; mv src/t src/a")];
+    let turns = vec![
+        shell("perl -0pi -e 's/5\\n//' src/a"),
+        Person("seq 9 | perl -pe 's/5/5\\nmine/' > src/t; mv src/t src/a"),
+    ];
     let result = delegate(&world, &mut shim, json!({}), turns);
     assert_eq!(result["overwritten"], json!(["src/a"]));
 }
@@ -56,7 +63,7 @@ fn what_a_follow_ups_check_does_to_the_parents_files_goes_with_the_chain() {
     world.configure("baseline_seconds = 0");
     let parent =
         delegate(&world, &mut shim, json!({}), vec![shell("echo 'x=1' > src/new; echo 'y=1' >> src/a")]);
-    let check = json!({ "test_command": ["sh", "-c", "sed -i -E 's/ ?= ?/ = /' src/*"] });
+    let check = json!({ "test_command": ["sh", "-c", "perl -pi -e 's/ ?= ?/ = /' src/*"] });
     let child = follow_up(&world, &mut shim, &parent, "echo z >> src/b", check);
     revert(&mut shim, &child, json!({ "chain": true }));
     let left = git_status(&world);
@@ -73,7 +80,7 @@ fn every_kind_of_entry_is_rewound_reapplied_and_patched_exactly() {
     let before = world.snapshot();
     let turns = vec![
         shell(
-            r"cd src; sed -i s/b/B/ crlf; printf '\nc' >> nonl; echo x > empty; rm empty2; : > newempty; ln -sfn b link; rm link2; echo r > link2",
+            r"cd src; perl -pi -e s/b/B/ crlf; printf '\nc' >> nonl; echo x > empty; rm empty2; : > newempty; ln -sfn b link; rm link2; echo r > link2",
         ),
         shell(
             "cd src; rm tofile_; mkdir tofile_; echo n > tofile_/n; rm -r d; echo now > d; rm -r d2; ln -s d3 d2; mv '订单 a.txt' '新 b.txt'; mv Case case",
@@ -114,10 +121,11 @@ fn two_follow_ups_of_one_parent_are_undone_and_reapplied() {
         &world,
         &mut shim,
         json!({}),
-        vec![shell("mkdir src/d; echo p > src/d/p; sed -i s/1/P/ src/a")],
+        vec![shell("mkdir src/d; echo p > src/d/p; perl -pi -e s/1/P/ src/a")],
     );
-    let left = follow_up(&world, &mut shim, &parent, "echo l > src/d/l; sed -i s/5/L/ src/a", json!({}));
-    let right = follow_up(&world, &mut shim, &parent, "echo r > src/d/r; sed -i s/9/R/ src/a", json!({}));
+    let left = follow_up(&world, &mut shim, &parent, "echo l > src/d/l; perl -pi -e s/5/L/ src/a", json!({}));
+    let right =
+        follow_up(&world, &mut shim, &parent, "echo r > src/d/r; perl -pi -e s/9/R/ src/a", json!({}));
     let end = world.snapshot();
     revert(&mut shim, &left, json!({ "chain": true }));
     revert(&mut shim, &right, json!({ "chain": true }));

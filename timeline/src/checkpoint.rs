@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use changes::{Attribution, Coverage, Kind, Rules, Seen};
-use guard::{Guard, MAX_SAVED_BYTES, Place};
+use guard::{Guard, MAX_SAVED_BYTES, Place, Territory};
 
 use crate::attribution::{Facts, attribute};
 use crate::naming;
@@ -37,6 +37,7 @@ pub struct Checkpoint<'a> {
     pub foreign: &'a BTreeSet<PathBuf>,
     /// The files that the tasks which this one continues have changed.
     pub inherited: &'a BTreeSet<PathBuf>,
+    pub of_siblings: &'a Territory,
 }
 
 impl Rules for Checkpoint<'_> {
@@ -151,7 +152,14 @@ impl Checkpoint<'_> {
                     && (seen.is_unsaved || seen.after == Some(Kind::ClosedDir)),
                 is_freshly_written: seen.written_at.is_some_and(|at| at + CLOCK_LAG >= window.opened_at),
             };
+            let plan = guard.classification();
+            let is_a_siblings = self.of_siblings.meets(seen.path)
+                && !(is_patched
+                    || is_plainly_written
+                    || plan.allows(seen.path)
+                    || plan.scope().leads_through(seen.path));
             attributions.push(match &window.left_running {
+                _ if is_a_siblings => attribute(WindowKind::Idle, facts),
                 Some(commands) => {
                     let is_target = naming::is_in_command(&commands.mentions.plain_writes, root, seen.path);
                     commands.attribute(facts, seen.after.map(|_| seen.changed_at), is_target)

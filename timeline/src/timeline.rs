@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use changes::{Attribution, Baseline, Doubt, Extent, Record, Seen, StepNumber, Tracker};
-use guard::{Guard, MAX_SAVED_BYTES, Past, Place, Terms, explain};
+use guard::{Guard, Locks, MAX_SAVED_BYTES, Past, Place, Scope, Terms, Territory, explain};
 use protocol::{Context, ErrorCode, Result};
 
 use crate::attribution::{attribute_quiet, reconsider};
@@ -80,6 +80,8 @@ pub struct Timeline {
     interrupted: Option<Window>,
     has_changed_since_check: bool,
     written_by_check: BTreeSet<PathBuf>,
+    /// Where other tasks or reverts may have written during this window.
+    of_siblings: Territory,
 }
 
 impl Timeline {
@@ -141,6 +143,7 @@ impl Timeline {
             interrupted: None,
             has_changed_since_check: true,
             written_by_check: BTreeSet::new(),
+            of_siblings: Territory::default(),
         };
         let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
         if !tracker.marker().is_empty() {
@@ -183,6 +186,30 @@ impl Timeline {
         self.guard.find_new_credentials(&self.authored)?;
         self.touched.extend(self.guard.late_credentials().cloned());
         Ok(())
+    }
+
+    /// Adds to the scope, and saves what that makes writable. Nothing of the task may be running.
+    pub fn widen(&mut self, more: &Scope, locks: Locks) -> Result<()> {
+        self.begin_idle()?;
+        let unsaved = self.guard.widen(more, locks, &self.authored)?;
+        self.guard.store(&self.places.guard_file)?;
+        let mut tracker = self.take_tracker()?.reopen(&self.checkpoint(false)).map_err(explain)?;
+        tracker.keep_following(self.followed.iter().map(PathBuf::as_path));
+        // A checkpoint saves a file that it has begun to follow.
+        unsaved.iter().for_each(|file| tracker.follow(file));
+        self.tracker = Some(tracker);
+        self.move_to(Window::new(WindowKind::Idle, self.window.step))?;
+        let mut tracker = self.take_tracker()?.reopen(&self.checkpoint(false)).map_err(explain)?;
+        tracker.keep_following(self.followed.iter().map(PathBuf::as_path));
+        self.tracker = Some(tracker);
+        Ok(())
+    }
+
+    /// To be called before a checkpoint. `written_since` says where other tasks may have written since a time.
+    pub fn allow_for_siblings(&mut self, written_since: impl FnOnce(SystemTime) -> Territory) {
+        let may_write = matches!(self.window.kind, WindowKind::Command | WindowKind::Check);
+        self.of_siblings =
+            if may_write { written_since(self.window.opened_at) } else { Territory::default() };
     }
 
     /// The calls of one reply are about to run. They are the next step.
@@ -406,8 +433,8 @@ impl Timeline {
     }
 
     fn checkpoint(&self, is_last: bool) -> Checkpoint<'_> {
-        let Self { guard, window, followed, authored, foreign, inherited, .. } = self;
-        Checkpoint { guard, window, is_last, followed, authored, foreign, inherited }
+        let Self { guard, window, followed, authored, foreign, inherited, of_siblings, .. } = self;
+        Checkpoint { guard, window, is_last, followed, authored, foreign, inherited, of_siblings }
     }
 
     fn take_tracker(&mut self) -> Result<Tracker> {

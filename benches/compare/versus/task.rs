@@ -11,7 +11,7 @@ use codex::{Codex, Environment, TOKEN_VAR};
 use harness::{KEY, Setup, World, files, said};
 use protocol::ConfigDir;
 use protocol::calls::Caller;
-use scripted::{Model, Step};
+use scripted::{Gate, Model, Step};
 use serde_json::{Value, json};
 
 use crate::inputs::{AddedFile, TREE, file_path, generate_project};
@@ -23,6 +23,7 @@ use crate::timing::{medians, timed};
 const STOCK: &str = "`codex exec -s workspace-write`";
 const ONE_PATCH_ROUNDS: usize = 15;
 const LONG_TASK_ROUNDS: usize = 7;
+const THINKING: Duration = Duration::from_secs(2);
 const PATCHES: usize = 10;
 const COMMANDS_PER_PATCH: usize = 3;
 
@@ -31,6 +32,7 @@ pub fn run() {
     for locks in [10, 100] {
         many_steps(locks);
     }
+    three_at_once();
     note(
         "Each project has a hidden `.env`. Stock Codex is its native binary, without npm's wrapper, in a home that it has used before.",
     );
@@ -69,6 +71,47 @@ fn many_steps(locks: usize) {
     });
     compare(&format!("30 commands and 10 patches, {locks} locks"), ours, STOCK, stock, Target::Times(0.6));
     compare("The same with a sandbox for each command", per_command, STOCK, stock, Target::None);
+}
+
+/// Each task reads, edits and sums up, and the model thinks for two seconds before each.
+fn three_at_once() {
+    let model = Model::start_with(|request, _| {
+        let dir = request.text().split_once("EDIT-").unwrap().1[..1].to_owned();
+        let step = match request.tool_outputs().len() {
+            0 => Step::shell(format!("cat {dir}/file")),
+            1 => Step::shell(format!("echo more >> {dir}/file")),
+            _ => Step::say("Done."),
+        };
+        let gate = Gate::new();
+        let opener = gate.clone();
+        std::thread::spawn(move || {
+            std::thread::sleep(THINKING);
+            opener.open();
+        });
+        step.after(&gate)
+    });
+    let world = World::with(Setup::default(), model.unwrap());
+    world.sh("mkdir a b c; touch a/file b/file c/file");
+    let mut shim = world.shim();
+    let mut run = |wait_seconds: u32| {
+        let (time, ()) = timed(|| {
+            let tasks = ["a", "b", "c"].map(|dir| {
+                let more = json!({ "task": format!("EDIT-{dir}"), "test_command": ["true"], "queue": true, "wait_seconds": wait_seconds });
+                shim.call("implement_task", world.task(&[dir], more)).ok()["task_id"].clone()
+            });
+            let results = shim.call("get_task_result", json!({ "task_ids": tasks })).ok();
+            results["tasks"].as_array().unwrap().iter().for_each(|result| assert_ready(result, 1));
+        });
+        time
+    };
+    let [together, in_a_row] = medians(1, |_| [run(0), run(600)]);
+    compare(
+        "Three tasks with checks at once, at 2 s a step",
+        together,
+        "one after another",
+        in_a_row,
+        Target::Times(0.45),
+    );
 }
 
 fn project_with_locks(setup: Setup, locks: usize) -> Product {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-pub(crate) use self::net::Net;
+pub(crate) use self::net::{Net, of as net_change};
 use crate::Error;
 use crate::contents::Contents;
 use crate::error::Context;

@@ -19,7 +19,7 @@ pub(crate) struct Net<'a> {
 }
 
 /// `None` if no file or symlink differs in the end.
-pub(super) fn of<'a>(history: &'a History, contents: &Contents) -> Result<Option<Net<'a>>, Error> {
+pub(crate) fn of<'a>(history: &'a History, contents: &Contents) -> Result<Option<Net<'a>>, Error> {
     let own = runs(&history.edits, |_, edit| edit.attribution.is_own());
     let mut taken_out = take_out(&own, &history.end, contents)?;
     let is_overwritten = taken_out.is_overwritten;

@@ -72,6 +72,11 @@ impl Tracker {
         Ok(Self { baseline, tree, steps, log, writer, marker, followed, newly_followed, unseen })
     }
 
+    /// Starts again from the log, under rules that cover other directories. It follows no path.
+    pub fn reopen(self, rules: &dyn Rules) -> Result<Self, Error> {
+        Self::open(self.baseline, rules)
+    }
+
     /// What the latest checkpoint was given as its marker; empty if there has been none.
     pub fn marker(&self) -> &[u8] {
         &self.marker

@@ -69,7 +69,11 @@ impl<'a> Checker<'a> {
         self.is_baseline_due.take()
     }
 
+    /// It waits for no other task: it is left out rather than judge half-made work.
     pub async fn run_before_work(&self) -> Result<()> {
+        if self.parts.turns.is_others_work_half_made().await? {
+            return Ok(());
+        }
         let limit_seconds = self.parts.job.baseline_seconds.min(self.parts.job.verify_timeout_seconds);
         if let Checked::Done(report) = self.run(Occasion::BeforeWork, limit_seconds).await? {
             self.before.replace(Some(report));
@@ -99,8 +103,12 @@ impl<'a> Checker<'a> {
 
     /// Runs it, unless nothing has changed since it passed, and journals the result.
     pub async fn run_after_turn(&self) -> Result<Checked> {
-        let Parts { project, journal, job, secrets, .. } = self.parts;
+        let Parts { project, journal, job, secrets, turns, supervisor, .. } = self.parts;
         project.begin_idle().await?;
+        turns.begin_for_check().await?;
+        if let Some(ending) = supervisor.stop.cause() {
+            return Ok(Checked::Stopped(ending));
+        }
         let passed = self.latest.borrow().clone().filter(|latest| latest.status == CheckStatus::Passed);
         let checked = match passed {
             Some(passed) if !project.with(Timeline::has_changed_since_check).await? => Checked::Done(passed),
@@ -128,6 +136,7 @@ impl<'a> Checker<'a> {
                 output_tail,
                 fix: report.fix.as_deref().map(mask),
             }));
+            turns.note_work_is_whole();
         }
         Ok(checked)
     }

@@ -10,6 +10,11 @@ use protocol::calls::Caller;
 use protocol::create_private_dir;
 use task::RunDir;
 
+/// It gives Node the one interface that the sandbox has.
+const LOOPBACK_FOR_NODE: &str = r#"require("os").networkInterfaces = () => ({ lo: [{
+    address: "127.0.0.1", netmask: "255.0.0.0", family: "IPv4", mac: "00:00:00:00:00:00", internal: true, cidr: "127.0.0.1/8",
+}] });"#;
+
 #[derive(Clone, Debug)]
 pub struct Scratch {
     dir: PathBuf,
@@ -53,6 +58,8 @@ impl Scratch {
         fs::write(self.shell_start(), [include_str!("shell-start.sh"), &self.locale].concat())?;
         if self.platform == Platform::MacOs {
             self.write_program("mktemp", include_str!("mktemp.sh"))?;
+        } else {
+            fs::write(self.bin().join("loopback.cjs"), LOOPBACK_FOR_NODE)?;
         }
         self.write_program("run-check", include_str!("run-check.sh"))
     }

@@ -1,6 +1,13 @@
 # shellcheck shell=sh
 # Read as the shell of a command or of the check starts. The shells that it starts in turn are left alone.
+# Codex's sandbox on Linux refuses to list the network's interfaces, on which Node's port pickers fail or hang.
+if [ -n "$CODEX_NETWORK_PROXY_ACTIVE" ] && [ -f "$ZDOTDIR/loopback.cjs" ]; then
+    export NODE_OPTIONS="--require \"$ZDOTDIR/loopback.cjs\" $NODE_OPTIONS"
+fi
 unset BASH_ENV ZDOTDIR
+
+# Under Codex's "dumb", programs draw other characters, and tests of their output fail.
+export TERM=xterm
 
 # Codex's proxy lets nothing through, and its variables upset HTTP clients that only want loopback.
 if [ -n "$CODEX_NETWORK_PROXY_ACTIVE" ]; then

@@ -18,6 +18,7 @@ use super::windows::Windows;
 use crate::check::{Checker, Requests};
 use crate::parts::Parts;
 use crate::prompt;
+use crate::turn_taking::with_clock_stopped;
 
 /// How often to look whether a command that was left running has ended.
 const POLL: Duration = Duration::from_millis(50);
@@ -48,34 +49,43 @@ impl<'a> Attendant<'a> {
         }
     }
 
-    /// Time for which the subagent waits for the check before the work moves `deadline` back.
+    /// Time for which the subagent waits for the check before the work, or for other tasks, moves `deadline` back.
     pub async fn attend(&mut self, edges: &mut Edges, deadline: &'a Cell<Instant>) -> Result<()> {
+        let turns = self.parts.turns;
         let mut check: Fuse<LocalBoxFuture<Result<()>>> = Fuse::terminated();
         if let Some(checker) = self.checker.filter(|checker| checker.take_baseline_turn()) {
-            let allowed = Duration::from_secs(self.parts.job.baseline_seconds);
-            let unused_until = Instant::now() + allowed;
-            deadline.set(deadline.get() + allowed);
-            let run = async move {
-                let done = checker.run_before_work().await;
-                deadline.set(deadline.get() - unused_until.saturating_duration_since(Instant::now()));
-                done
-            };
-            check = run.boxed_local().fuse();
+            check = with_clock_stopped(deadline, checker.run_before_work()).boxed_local().fuse();
         }
         // No call runs beside the check, so that what each of them writes can be told apart.
         let mut held: Option<(Vec<ToolCall>, Passage)> = None;
         loop {
             let is_checking = !check.is_terminated();
             if let Some((calls, passage)) = held.take_if(|_| !is_checking) {
+                // Waiting for a command that was left running keeps nobody else from acting.
+                let is_wait =
+                    |call: &ToolCall| matches!(call, ToolCall::Other { script, .. } if script.is_empty());
+                if !(calls.iter().all(is_wait) && self.windows.is_command_left_running()) {
+                    with_clock_stopped(deadline, turns.begin()).await?;
+                }
                 self.release(calls, passage).await?;
             }
             tokio::select! {
                 biased;
-                done = &mut check, if is_checking => done?,
+                done = &mut check, if is_checking => {
+                    done?;
+                    if self.running.is_none() && self.windows.has_seen_a_request() {
+                        turns.end(self.windows.is_command_left_running()).await?;
+                    }
+                }
                 Some(error) = OptionFuture::from(self.shared.as_mut().map(SharedSandbox::death)) => return Err(error),
                 asker = self.requests.next(), if !is_checking => {
                     if let Some(checker) = self.checker {
-                        check = checker.run_for(asker, self.windows.occasion_of_check()).boxed_local().fuse();
+                        let occasion = self.windows.occasion_of_check();
+                        let run = async move {
+                            with_clock_stopped(deadline, turns.begin_for_check()).await?;
+                            checker.run_for(asker, occasion).await
+                        };
+                        check = run.boxed_local().fuse();
                     }
                 }
                 next = edges.next() => match next {
@@ -126,7 +136,7 @@ impl<'a> Attendant<'a> {
         is_compaction: bool,
         is_checking: bool,
     ) -> Result<Decision> {
-        let Parts { project, secrets, journal, .. } = self.parts;
+        let Parts { project, secrets, journal, turns, .. } = self.parts;
         if let Some(shared) = &self.shared {
             shared.make_sure_codex_is_on_the_relay().await?;
         }
@@ -134,6 +144,7 @@ impl<'a> Attendant<'a> {
             self.windows.after_calls_during_check();
         } else {
             self.windows.after_calls().await?;
+            turns.end(self.windows.is_command_left_running()).await?;
         }
         secrets.learn(project).await?;
 
@@ -150,12 +161,27 @@ impl<'a> Attendant<'a> {
                 }
             }
             if results.iter().any(refusals::is_refusal) {
+                let results = results.clone();
                 corrected = project
                     .with(move |timeline| Ok(refusals::corrections(&calls, &results, timeline.guard())))
                     .await?;
             }
         }
-        let ends_turn = !journal.state().steering.is_empty() && !is_compaction && !is_checking;
+        if let Some(last) = results.last() {
+            self.tell_of_new_siblings(last, &mut corrected).await?;
+        }
+        let ends_turn = journal.state().has_message_for_subagent() && !is_compaction && !is_checking;
         Ok(Decision { corrected, ends_turn })
+    }
+
+    /// The news goes with a tool's result, since a message would end the turn and the commands that are left running.
+    async fn tell_of_new_siblings(&self, result: &ToolResult, corrected: &mut Vec<ToolResult>) -> Result<()> {
+        let news = prompt::siblings(&self.parts.turns.new_siblings().await?);
+        if !news.is_empty() {
+            let at = corrected.iter().position(|other| other.call_id == result.call_id);
+            let ToolResult { call_id, output } = at.map_or_else(|| result.clone(), |at| corrected.remove(at));
+            corrected.push(ToolResult { call_id, output: format!("{output}\n\n{news}") });
+        }
+        Ok(())
     }
 }

@@ -18,6 +18,7 @@ use crate::supervise::Supervisor;
 const MAX_EVENT_BYTES: u64 = 8 << 20;
 const MAX_ACTIVITY_BYTES: usize = 200;
 const MAX_SUMMARY_BYTES: usize = 8000;
+const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 /// Of the output of one failed command, and of all.
 const KEPT_FAILURE_BYTES: usize = 4 << 10;
@@ -72,7 +73,8 @@ impl FromGateway {
 /// An empty message leaves the task without a summary.
 pub fn set_summary(journal: &Journal, redactor: &Redactor, message: &str) {
     if !message.trim().is_empty() {
-        journal.append(Entry::Summary(head(&redactor.mask(message.trim()), MAX_SUMMARY_BYTES)));
+        let max_bytes = if journal.state().is_investigation { MAX_ANSWER_BYTES } else { MAX_SUMMARY_BYTES };
+        journal.append(Entry::Summary(head(&redactor.mask(message.trim()), max_bytes)));
     } else if journal.state().summary.is_some() {
         journal.append(Entry::SummaryWithdrawn);
     }

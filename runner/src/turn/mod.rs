@@ -41,6 +41,7 @@ use self::shared_sandbox::SharedSandbox;
 use crate::check::Checker;
 use crate::parts::Parts;
 use crate::supervise::{Exit, read_tail};
+use crate::turn_taking::with_clock_stopped;
 use crate::{out_of_reach, prompt};
 
 const KEPT_STDERR_BYTES: usize = 4096;
@@ -51,6 +52,12 @@ pub struct Line<'a> {
     pub token: &'a str,
     pub edges: Edges,
     pub heard: FromGateway,
+}
+
+struct News {
+    feedback: String,
+    /// The runner's own.
+    remarks: String,
 }
 
 pub struct Subagent<'a> {
@@ -83,27 +90,59 @@ impl<'a> Subagent<'a> {
     /// turn for each message that comes meanwhile, and for one nudge if the subagent stops short.
     pub async fn converse(&mut self, message: Option<&str>, fresh: &str) -> Result<Ending> {
         let journal = self.parts.journal;
-        let mut ending = self.turn_with_restarts(message, fresh).await?;
-        let mut has_nudged = false;
-        while ending == Ending::Completed {
-            let mut message = journal.state().steering.join("\n\n");
-            if message.is_empty() {
-                let unfinished = self.unfinished();
-                match unfinished {
-                    Some((_, Some(nudge))) if !std::mem::replace(&mut has_nudged, true) => {
-                        message = nudge.into()
-                    }
-                    _ => {
-                        journal.append(Entry::Unfinished(unfinished.map(|(why, _)| why)));
-                        break;
-                    }
-                }
-            } else {
-                journal.append(Entry::SteeringDelivered);
+        let mut message = message.map(str::to_owned);
+        let (mut nudge, mut has_nudged) = ("", false);
+        loop {
+            let news = self.take_news().await?;
+            let fresh =
+                [fresh, &prompt::steering(journal.state().delivered_feedback()), &news.remarks, nudge]
+                    .concat();
+            let resumed = message.map(|message| [&message, &news.feedback, &news.remarks, nudge].concat());
+            let ending = self.turn_with_restarts(resumed.as_deref(), &fresh).await?;
+            if ending != Ending::Completed {
+                return Ok(ending);
             }
-            ending = self.turn_with_restarts(Some(&message), &format!("{fresh}{message}")).await?;
+            (message, nudge) = (Some(String::new()), "");
+            if journal.state().has_message_for_subagent() {
+                continue;
+            }
+            match self.unfinished() {
+                Some((_, Some(wanted))) if !has_nudged => (nudge, has_nudged) = (wanted, true),
+                unfinished => {
+                    journal.append(Entry::Unfinished(unfinished.map(|(why, _)| why)));
+                    return Ok(ending);
+                }
+            }
         }
-        Ok(ending)
+    }
+
+    /// Waits for the task's turn to act, widens the scope as feedback asks, and takes what the subagent has not been told yet.
+    async fn take_news(&mut self) -> Result<News> {
+        let Parts { journal, project, turns, job, supervisor, .. } = self.parts;
+        project.begin_idle().await?;
+        with_clock_stopped(&self.deadline, turns.begin()).await?;
+        let siblings = prompt::siblings(&turns.new_siblings().await?);
+        // More feedback can come while the scope is being widened.
+        for at in 0.. {
+            let added = journal.state().unseen_feedback().get(at).map(|it| it.added_paths.clone());
+            let Some(added) = added.filter(|_| supervisor.stop.cause().is_none()) else { break };
+            if !added.is_empty() {
+                let locks = job.probe.locks;
+                turns.announce().await?;
+                project.with(move |timeline| timeline.widen(&added, locks)).await?;
+            }
+        }
+        let state = journal.state();
+        let news = News {
+            feedback: prompt::steering(state.unseen_feedback()),
+            remarks: siblings + &state.steering.concat(),
+        };
+        let has_message = state.has_message_for_subagent();
+        drop(state);
+        if has_message && supervisor.stop.cause().is_none() {
+            journal.append(Entry::SteeringDelivered);
+        }
+        Ok(news)
     }
 
     /// Why the turn that has just ended has not finished the work, and the nudge that might mend that.
@@ -169,7 +208,8 @@ impl<'a> Subagent<'a> {
     }
 
     async fn take_turn(&mut self, prompt: &str, thread: Option<&str>) -> Result<Ending> {
-        let Parts { job, supervisor, journal, project, sandbox, secrets, run } = self.parts;
+        let Parts { job, supervisor, journal, project, sandbox, secrets, run, turns } = self.parts;
+        with_clock_stopped(&self.deadline, turns.begin()).await?;
         if let Some(ending) = supervisor.stop.cause() {
             return Ok(ending);
         }

@@ -1,0 +1,77 @@
+//! Continues a task: steers it while it runs, and starts a follow-up once it has ended.
+
+use std::sync::Arc;
+
+use protocol::calls::{Continue, Reply};
+use protocol::{Result, TaskId, TaskView, blocking};
+use task::journal::read_state;
+use task::{Faults, Parent, RunDir, State};
+
+use crate::admission::{Ticket, admit, replay};
+use crate::context::{Daemon, RequestContext};
+use crate::db::tasks::{Reversion, StoredTask};
+use crate::workspace::Workspace;
+use crate::{arguments, db, lookup, steering};
+
+pub async fn continue_task(
+    daemon: Arc<Daemon>,
+    mut call: Continue,
+    request: RequestContext,
+) -> Result<Reply<TaskView>> {
+    // A check costs nothing, so it needs no consent, and running it twice does no harm.
+    let is_free = call.check_only == Some(true);
+    if is_free && call.request_id.is_empty() {
+        call.request_id = TaskId::random().to_string();
+    }
+    arguments::requested(call.user_requested || is_free, &call.request_id)?;
+    let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
+    let running = daemon.tasks.live.get(id).filter(|live| !is_free && live.verdict().is_none());
+    if let Some(live) = running
+        && let Some(steered) = steering::steer(&daemon, &live, &call, &request.caller).await?
+    {
+        return Ok(steered.into());
+    }
+
+    let earlier = lookup::find_ended(&daemon.tasks, id).await?;
+    let run = RunDir::new(&daemon.dir, id);
+    let state = blocking(move || Ok(read_state(&run))).await?;
+    if steering::has_taken(&state, &call)? {
+        return replay(&daemon, id, request.audience).await;
+    }
+    let mut inherited = db::tasks::spec(daemon.tasks.db().await?, id).await?;
+    inherited.parents_steering = state.feedback.iter().map(|feedback| feedback.message.clone()).collect();
+    for feedback in &state.feedback {
+        inherited.kind.set_scope(inherited.kind.scope().joined(&feedback.added_paths)?);
+    }
+    let ticket = Ticket::new(&call.request_id, call.queue, call.wake);
+    let spec = arguments::follow_up(call, inherited)?;
+    let workspace = Workspace::reopen(&earlier.identity.root).await?;
+    let parent = describe_parent(&daemon, earlier, &state).await?;
+    admit(&daemon, ticket, spec, workspace, Some(parent), request).await
+}
+
+async fn describe_parent(daemon: &Daemon, parent: StoredTask, state: &State) -> Result<Parent> {
+    let db = daemon.tasks.db().await?;
+    let chain = db::chains::up_to(db, parent.identity.id).await?;
+    let faults = Faults::of(&parent.outcome);
+    let mut summary = parent.outcome.summary.or(parent.outcome.answer);
+    let mut feedback: Vec<String> = state.feedback.iter().map(|feedback| feedback.message.clone()).collect();
+    for task in chain.iter().rev() {
+        let spec = db::tasks::spec(db, task.id).await?;
+        feedback.splice(..0, spec.parents_steering.into_iter().chain(spec.feedback));
+        if summary.is_none() {
+            summary = db::tasks::get(db, task.id).await?.outcome.summary;
+        }
+    }
+    Ok(Parent {
+        task_id: parent.identity.id,
+        chain: chain.iter().map(|task| task.id).collect(),
+        summary,
+        feedback,
+        unseen_feedback: state.unseen_feedback().iter().map(|feedback| feedback.message.clone()).collect(),
+        faults,
+        reverted: chain
+            .iter()
+            .any(|task| daemon.tasks.unrecorded.get(task.id).unwrap_or(task.reversion) != Reversion::No),
+    })
+}
