@@ -35,6 +35,7 @@ const OUR_FILES: &[&str] = &[
     "content",
     "ledger",
     "probes",
+    "turns",
     "placeholder.seed",
 ];
 

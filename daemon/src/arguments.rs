@@ -131,7 +131,7 @@ pub fn follow_up(call: Continue, mut parent: Spec) -> Result<Spec> {
         return Err(invalid("check_only calls no model, so it takes no feedback.".into()));
     }
     let test_command =
-        test_command.ok_or_else(|| invalid("The task has no check. Give a test_command.".into()))?;
+        test_command.ok_or_else(|| invalid("The task has no check. Give one as test_command.".into()))?;
     Ok(Spec {
         kind: Kind::CheckOnly { allowed_paths, test_command, repair_rounds },
         feedback: None,

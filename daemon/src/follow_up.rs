@@ -9,6 +9,7 @@ use task::{Faults, Parent, RunDir, State};
 
 use crate::admission::{Ticket, admit, replay};
 use crate::context::{Daemon, RequestContext};
+use crate::db::chains::Member;
 use crate::db::tasks::{Reversion, StoredTask};
 use crate::workspace::Workspace;
 use crate::{arguments, db, lookup, steering};
@@ -68,10 +69,25 @@ async fn describe_parent(daemon: &Daemon, parent: StoredTask, state: &State) -> 
         chain: chain.iter().map(|task| task.id).collect(),
         summary,
         feedback,
-        unseen_feedback: state.unseen_feedback().iter().map(|feedback| feedback.message.clone()).collect(),
+        unseen_feedback: unseen_feedback(daemon, &chain).await?,
         faults,
         reverted: chain
             .iter()
             .any(|task| daemon.tasks.unrecorded.get(task.id).unwrap_or(task.reversion) != Reversion::No),
     })
+}
+
+/// All that the chain has been sent since its last request to the model, oldest first.
+async fn unseen_feedback(daemon: &Daemon, chain: &[Member]) -> Result<Vec<String>> {
+    let mut unseen = Vec::new();
+    for task in chain.iter().rev().take_while(|task| !task.expired) {
+        let run = RunDir::new(&daemon.dir, task.id);
+        let state = blocking(move || Ok(read_state(&run))).await?;
+        unseen.splice(..0, state.unseen_feedback().iter().map(|feedback| feedback.message.clone()));
+        if state.spending.requests > 0 {
+            break;
+        }
+        unseen.splice(..0, db::tasks::spec(daemon.tasks.db().await?, task.id).await?.feedback);
+    }
+    Ok(unseen)
 }

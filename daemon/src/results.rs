@@ -41,7 +41,9 @@ pub async fn results(
         let id = lookup::task_id(&daemon.tasks, reference).await?;
         // An id that names nothing is refused before the wait.
         lookup::find(&daemon.tasks, id, Instant::now()).await?;
-        ids.push(id);
+        if !ids.contains(&id) {
+            ids.push(id);
+        }
     }
     // A task that ends before the others is being waited for all the same, and must wake nobody.
     let wait = |id: &TaskId| {

@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
-use crate::limits::{MAX_SAVED_BYTES, explain};
 use crate::names::{self, CODEX_PROTECTED};
 use crate::output::{self, Circumstances, Classifier, DirKind};
 use crate::outside::Reach;
@@ -21,9 +20,9 @@ use crate::plan::{Locks, Plan, Treatment};
 use crate::platform::Platform;
 use crate::profile::{self, Conditions, Occupant, Profile};
 use crate::scope::{Scope, is_within_any};
-use crate::sockets;
 use crate::survey::{Closed, Leads, Survey, kind_at};
 use crate::survey_age::SurveyAge;
+use crate::{sockets, widening};
 
 const MAX_UNREADABLE_FILES: usize = 100;
 
@@ -213,22 +212,9 @@ impl Guard {
         let scope = self.stored.plan.scope.joined(more)?;
         let classifier = Classifier { scope: &scope, ..self.classifier() };
         let survey = Survey::take(&classifier, authored, &self.stored.hidden)?;
-        let mut plan = self.stored.plan.clone();
-        let lifted = plan.widen(Plan::new(&survey, &scope, locks, false)?);
-        plan.late_credentials.extend(survey.credentials.iter().cloned());
-        plan.tracked_credentials.extend(survey.tracked_credentials.iter().cloned());
-
-        let saves = plan.saves(&survey.tree);
-        let files =
-            survey.tree.select(|entry| entry.kind == Kind::File && is_within_any(entry.path, &lifted));
-        let files: Vec<_> = files.into_iter().filter(|file| saves(*file)).collect();
-        let bytes = files.iter().map(|file| file.size).sum();
-        if bytes > MAX_SAVED_BYTES {
-            return Err(explain(changes::Error::TooManyBytes { bytes, limit: MAX_SAVED_BYTES }));
-        }
-        drop(saves);
+        let (plan, unsaved) = widening::widen(&self.stored.plan, &survey, &scope, locks)?;
         self.stored.plan = plan;
-        Ok(files.into_iter().map(|file| file.path.to_owned()).collect())
+        Ok(unsaved)
     }
 
     /// Says that other tasks are running in the project, whose sandboxes need the same placeholders and cache directories.

@@ -20,6 +20,7 @@ mod survey_age;
 mod territory;
 #[cfg(test)]
 mod tests;
+mod widening;
 
 pub use credentials::is_credential;
 pub use git::HeadStamp;

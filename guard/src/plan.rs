@@ -204,20 +204,6 @@ impl Plan {
         self.openings.extend(node_caches);
     }
 
-    /// Takes over the scope of `wider`, and its entries inside the locks that were in that scope's way. Returns those locks.
-    pub(crate) fn widen(&mut self, wider: Self) -> BTreeSet<PathBuf> {
-        let is_in_the_way = |lock: &PathBuf| {
-            !wider.locks.contains(lock) && (wider.scope.leads_through(lock) || wider.allows(lock))
-        };
-        let lifted: BTreeSet<PathBuf> = self.locks.extract_if(.., |lock| is_in_the_way(lock)).collect();
-        self.openings.retain(|path| !is_within_any(path, &lifted));
-        self.locks.extend(wider.locks.into_iter().filter(|path| is_within_any(path, &lifted)));
-        self.openings.extend(wider.openings.into_iter().filter(|path| is_within_any(path, &lifted)));
-        self.lockfiles.extend(wider.lockfiles);
-        self.scope = wider.scope;
-        lifted
-    }
-
     pub fn scope(&self) -> &Scope {
         &self.scope
     }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -49,6 +49,21 @@ pub fn inherit(config_dir: &ConfigDir, parent: &RunDir, run: &RunDir) -> io::Res
         io::copy(&mut File::open(holder.conversations().join(&file))?.take(length), &mut copy)?;
     }
     Ok(())
+}
+
+/// Whether Codex has put a message into the conversation, though no request may have carried it yet.
+pub fn holds(run: &RunDir, message: &str) -> io::Result<bool> {
+    let json = serde_json::json!(format!("\n\n{}\n\n", message.trim_end())).to_string();
+    let mut files = BTreeMap::new();
+    measure(&run.conversations(), Path::new(""), &mut files)?;
+    for file in files.keys().filter(|file| file.extension().is_some_and(|kind| kind == "jsonl")) {
+        for line in BufReader::new(File::open(run.conversations().join(file))?).lines() {
+            if line?.contains(&json[1..json.len() - 1]) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 fn read_handover(run: &RunDir) -> io::Result<Handover> {

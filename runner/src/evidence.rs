@@ -41,7 +41,7 @@ pub fn of(record: &Record, plan: &Plan, state: &State) -> Evidence {
         did_work: recorded.iter().any(|edit| is_work(edit, plan)),
         out_of_scope: paths(&recorded, |edit| is_out_of_scope(edit, plan)),
         overwritten: files.iter().filter(|file| file.is_overwritten).map(|file| shown(&file.path)).collect(),
-        changed_by_others: paths(&recorded, is_by_others),
+        changed_by_others: paths(&recorded, |edit| is_by_others(edit) && !is_a_placeholder(edit.path)),
         changed_by_check: paths(&recorded, |edit| edit.attribution == Attribution::Check),
         // A build can leave a hundred thousand of them.
         byproducts: lists::collapse(&byproducts).into_iter().map(|(path, _)| path).collect(),
@@ -101,6 +101,12 @@ fn is_work(edit: &Recorded, plan: &Plan) -> bool {
         matches!(edit.attribution, Attribution::CheckOnWork | Attribution::Uncertain(Doubt::Background))
             || (plan.allows(edit.path) && !plan.is_in_scope(edit.path));
     edit.attribution.is_in_diff() && !is_incidental
+}
+
+/// Another task's sandbox may have had them in the project when this one began.
+fn is_a_placeholder(path: &std::path::Path) -> bool {
+    let dir = if path.ends_with(".gitignore") { path.parent().unwrap_or(path) } else { path };
+    guard::CODEX_PROTECTED.iter().any(|name| dir == *name)
 }
 
 fn is_out_of_scope(edit: &Recorded, plan: &Plan) -> bool {

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use changes::shown;
 use guard::{Guard, Reach, Territory, is_credential};
 use protocol::text::read_text;
-use task::{Feedback, Job, Kind, Parent, Spec};
+use task::{Feedback, Job, Kind, Parent, RunDir, Spec};
+
+use crate::conversation;
 
 const MAX_AGENTS_BYTES: u64 = 32 << 10;
 const MAX_LISTED: usize = 20;
@@ -31,7 +33,7 @@ pub struct First {
 }
 
 /// This reads the project, and so blocks.
-pub fn first(job: &Job, guard: &Guard, reach: &Reach) -> First {
+pub fn first(job: &Job, run: &RunDir, guard: &Guard, reach: &Reach) -> First {
     let spec = &job.spec;
     let root = &spec.workspace_root;
     let mut opening = String::new();
@@ -66,7 +68,9 @@ pub fn first(job: &Job, guard: &Guard, reach: &Reach) -> First {
     );
     let review = review(spec, parent);
     let mut unseen = String::new();
-    for feedback in &parent.unseen_feedback {
+    for feedback in
+        parent.unseen_feedback.iter().filter(|text| !conversation::holds(run, text).unwrap_or(false))
+    {
         section(&mut unseen, "Earlier feedback that you have not seen yet", Some(feedback));
     }
     First { opening: opening + &review, follow_up: Some(terms + &unseen + &review) }

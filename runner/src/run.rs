@@ -60,25 +60,36 @@ async fn take_steps(job: Job, config_dir: &ConfigDir, run: &RunDir, supervisor: 
         turns.begin().await?;
         Project::save(Arc::clone(&job), config_dir.clone(), run.clone(), Arc::clone(journal), seat).await
     };
-    let project = tokio::select! {
+    let saved = tokio::select! {
         biased;
-        ending = supervisor.stop.requested() => return Carried::StoppedWhileSaving(ending),
-        saved = save => match saved {
-            Ok(project) => project,
-            Err(error) => return untouched(Ending::Failed(error)),
-        },
+        ending = supervisor.stop.requested() => Err(Carried::StoppedWhileSaving(ending)),
+        saved = save => saved.map_err(|error| untouched(Ending::Failed(error))),
     };
-
-    let ending =
-        work(&job, config_dir, run, supervisor, &project, &turns).await.unwrap_or_else(Ending::Failed);
-    supervisor.end_processes().await;
-    journal.append(Entry::Stopped(ending.clone()));
-    if job.spec.kind == Kind::Investigate {
-        return untouched(ending);
-    }
-
-    let capture = Capture::from(project.capture().await);
+    let carried = match saved {
+        Ok(project) => work_and_capture(&job, config_dir, run, supervisor, project, &turns).await,
+        Err(carried) => carried,
+    };
     turns.leave().await.or_log("leave the project");
+    if let Carried::StoppedWhileSaving(_) = carried {
+        // The turn must last as long as the save, which only our exit ends.
+        std::mem::forget(turns);
+    }
+    carried
+}
+
+async fn work_and_capture(
+    job: &Arc<Job>,
+    config_dir: &ConfigDir,
+    run: &RunDir,
+    supervisor: &Supervisor,
+    project: Project,
+    turns: &TurnTaking,
+) -> Carried {
+    let ending = work(job, config_dir, run, supervisor, &project, turns).await.unwrap_or_else(Ending::Failed);
+    supervisor.end_processes().await;
+    supervisor.journal.append(Entry::Stopped(ending.clone()));
+    let is_read_only = job.spec.kind == Kind::Investigate;
+    let capture = if is_read_only { Capture::nothing() } else { Capture::from(project.capture().await) };
     Carried::Ended { ending, capture }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use guard::Territory;
 use protocol::{Activity, Context, Result, blocking};
 use task::journal::{Entry, Journal};
-use task::turns::{Held, Seat};
+use task::turns::{FOR_GOOD, Held, Seat};
 use tokio::time::Instant;
 
 use crate::stop::Stop;
@@ -18,6 +18,9 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// After this, a waiting check keeps further tasks from beginning their work.
 const CHECKS_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A command that was busy at one look is taken to be so until after the next.
+const BUSY_MARGIN: Duration = Duration::from_millis(200);
 
 /// Each wait also ends when the task is told to stop.
 pub struct TurnTaking {
@@ -47,14 +50,22 @@ impl TurnTaking {
         self.wait_to_act(!self.is_half_made()).await
     }
 
-    pub async fn end(&self, is_command_left_running: bool) -> Result<()> {
-        let is_half_made = self.is_half_made();
-        self.with_seat(move |seat| {
-            seat.set_half_made(is_half_made).and(seat.set_writing(is_command_left_running))
-        })
-        .await?;
+    pub async fn end(&self) -> Result<()> {
+        self.note_writing(Duration::ZERO).await?;
         self.turn.take();
         Ok(())
+    }
+
+    /// A command that was left running has been busy, outside our turn.
+    pub async fn note_busy(&self) -> Result<()> {
+        if self.turn.borrow().is_some() { Ok(()) } else { self.note_writing(BUSY_MARGIN).await }
+    }
+
+    async fn note_writing(&self, time: Duration) -> Result<()> {
+        let is_half_made = self.is_half_made();
+        self.with_seat(move |seat| seat.set_half_made(is_half_made).and(seat.set_writing(time)))
+            .await
+            .map(drop)
     }
 
     /// The subagent has finished, unless its check fails.
@@ -107,16 +118,15 @@ impl TurnTaking {
             seat.leave();
             Ok(())
         })
-        .await?;
-        self.turn.take();
-        Ok(())
+        .await
+        .map(drop)
     }
 
     async fn wait_to_act(&self, is_new: bool) -> Result<()> {
         if self.turn.borrow().is_none() {
             let wait = self.with_seat(move |seat| {
                 let turn = seat.wait_to_act(is_new)?;
-                seat.set_writing(true).map(|()| turn)
+                seat.set_writing(FOR_GOOD).map(|()| turn)
             });
             tokio::select! {
                 turn = wait => drop(self.turn.replace(turn?)),
@@ -141,7 +151,6 @@ impl TurnTaking {
 
 /// Time spent on `wait` moves the deadline back.
 pub async fn with_clock_stopped<T>(deadline: &Cell<Instant>, wait: impl Future<Output = T>) -> T {
-    const FOR_GOOD: Duration = Duration::from_secs(24 * 3600);
     let began = Instant::now();
     deadline.set(deadline.get() + FOR_GOOD);
     let waited = wait.await;

@@ -96,7 +96,7 @@ async fn check_paths(parts: Parts<'_>) -> Result<()> {
             (state.summary.clone().filter(|_| state.is_investigation), state.checkpoints_with_work > 0)
         };
         if let Some(answer) = answer {
-            journal.append(Entry::BadCitations(citations::bad_in(&answer, root)));
+            journal.append(Entry::BadCitations(citations::bad_in(&answer, root, &job.allowances.hidden)));
         } else if !has_worked && job.parent.is_none() {
             misspellings::notes(kind.scope(), root, Moment::AfterWork)
                 .into_iter()
@@ -114,8 +114,9 @@ async fn edit_and_check(
     checker: Option<&Checker<'_>>,
 ) -> Result<Ending> {
     let Parts { job, journal, project, .. } = parts;
-    let (opened, sandbox) = (Arc::clone(job), Arc::clone(parts.sandbox));
-    let write = move |timeline: &mut Timeline| Ok(prompt::first(&opened, timeline.guard(), &sandbox.reach));
+    let (opened, run, sandbox) = (Arc::clone(job), parts.run.clone(), Arc::clone(parts.sandbox));
+    let write =
+        move |timeline: &mut Timeline| Ok(prompt::first(&opened, &run, timeline.guard(), &sandbox.reach));
     let prompt::First { opening, follow_up } = project.with(write).await?;
     let mut ending = subagent.converse(follow_up.as_deref(), &opening).await?;
     let Some(checker) = checker else { return Ok(ending) };
@@ -166,8 +167,10 @@ async fn inherit_conversation(
 ) -> Result<Option<String>> {
     let (config_dir, run) = (config_dir.clone(), run.clone());
     blocking(move || {
-        let mut newest_first = chain.iter().rev().map(|task| RunDir::new(&config_dir, *task));
-        let latest = newest_first.find_map(|task| Some((read_state(&task).thread?, task)));
+        let newest_first = chain.iter().rev().map(|task| RunDir::new(&config_dir, *task));
+        let mut states = newest_first.map(|task| (read_state(&task), task));
+        let latest = states.find(|(state, _)| state.thread.is_some() || state.spending.requests > 0);
+        let latest = latest.and_then(|(state, task)| Some((state.thread?, task)));
         Ok(latest.and_then(|(thread, task)| {
             conversation::inherit(&config_dir, &task, &run)
                 .or_log("inherit the conversation")

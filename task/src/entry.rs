@@ -71,6 +71,8 @@ pub enum Entry {
     /// The runner has a message of its own for the subagent.
     Steered(String),
     Feedback(Feedback),
+    /// The paths that the feedback with this request id adds could not be added.
+    WideningRefused(String),
     /// From now on, feedback is for a follow-up.
     ClosedToFeedback,
     BadCitations(Vec<String>),

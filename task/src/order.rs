@@ -34,7 +34,7 @@ pub struct Parent {
     pub summary: Option<String>,
     /// Of the chain so far, oldest first.
     pub feedback: Vec<String>,
-    /// What the parent was sent too late to act on.
+    /// What the chain was sent too late to act on.
     pub unseen_feedback: Vec<String>,
     /// Some or all of the changes of the chain have been undone.
     pub reverted: bool,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use gateway::Charge;
-use guard::Territory;
+use guard::{Scope, Territory};
 use jiff::Timestamp;
 use protocol::{Activity, Outcome, Reason, Usage, Verification};
 
@@ -84,7 +84,9 @@ pub struct State {
     /// The runner's own messages that the subagent has not been given yet.
     pub steering: Vec<String>,
     pub feedback: Vec<Feedback>,
+    /// How much of it has been given to Codex, and how much has been in a request.
     feedback_delivered: usize,
+    feedback_seen: usize,
     is_closed_to_feedback: bool,
     pub bad_citations: Vec<String>,
     pub last_activity: Option<Activity>,
@@ -160,11 +162,16 @@ impl State {
                 self.steering.clear();
                 self.feedback_delivered = self.feedback.len();
             }
+            Entry::WideningRefused(request_id) => {
+                let refused = self.feedback.iter_mut().filter(|feedback| feedback.request_id == request_id);
+                refused.for_each(|feedback| feedback.added_paths = Scope::EMPTY);
+            }
             Entry::ClosedToFeedback => self.is_closed_to_feedback = true,
             Entry::BadCitations(citations) => self.bad_citations = citations,
             Entry::Claims(territory) => self.territory = Some(territory),
             Entry::Investigates => self.is_investigation = true,
             Entry::Requested { estimate_usd } => {
+                self.feedback_seen = self.feedback_delivered;
                 self.spending.requests += 1;
                 self.spending.unsettled_usd = Some(estimate_usd);
             }
@@ -210,12 +217,16 @@ impl State {
         &self.feedback[..self.feedback_delivered]
     }
 
-    pub fn unseen_feedback(&self) -> &[Feedback] {
+    pub fn undelivered_feedback(&self) -> &[Feedback] {
         &self.feedback[self.feedback_delivered..]
     }
 
+    pub fn unseen_feedback(&self) -> &[Feedback] {
+        &self.feedback[self.feedback_seen..]
+    }
+
     pub fn has_message_for_subagent(&self) -> bool {
-        !self.steering.is_empty() || !self.unseen_feedback().is_empty()
+        !self.steering.is_empty() || !self.undelivered_feedback().is_empty()
     }
 
     pub fn feedback_of(&self, request_id: &str) -> Option<&Feedback> {

@@ -19,7 +19,7 @@ const ACT: &str = "act";
 const GATE: &str = "gate";
 
 /// Longer than any window of a timeline.
-const FOR_GOOD: Duration = Duration::from_secs(24 * 3600);
+pub const FOR_GOOD: Duration = Duration::from_secs(24 * 3600);
 
 /// A lock, until it is dropped.
 pub struct Held(#[expect(dead_code, reason = "closing it unlocks")] File);
@@ -41,7 +41,7 @@ impl Seat {
     pub fn of_revert(config_dir: &ConfigDir, root: &Path, territory: &Territory) -> io::Result<Self> {
         let seat = Self::take(config_dir, root, format!("revert-{}", TaskId::random()))?;
         seat.announce(territory)?;
-        seat.set_writing(true)?;
+        seat.set_writing(FOR_GOOD)?;
         seat.set_half_made(true).map(|()| seat)
     }
 
@@ -62,8 +62,9 @@ impl Seat {
         self.file.write_all_at(&serde_json::to_vec(territory)?, 0)
     }
 
-    pub fn set_writing(&self, is_writing: bool) -> io::Result<()> {
-        self.file.set_modified(SystemTime::now() + if is_writing { FOR_GOOD } else { Duration::ZERO })
+    /// Says for how much longer it may be writing.
+    pub fn set_writing(&self, time: Duration) -> io::Result<()> {
+        self.file.set_modified(SystemTime::now() + time)
     }
 
     pub fn set_half_made(&self, is_half_made: bool) -> io::Result<()> {
@@ -96,21 +97,20 @@ impl Seat {
             .collect()
     }
 
-    /// Where others may have written since then.
-    pub fn written_since(&self, since: SystemTime) -> Territory {
-        let is_recent =
-            |file: &PathBuf| file.metadata().and_then(|it| it.modified()).is_ok_and(|at| at >= since);
-        let mut all = Territory::default();
-        for territory in self.others().filter(is_recent).filter_map(|file| territory_in(&file)) {
-            all.add(&territory);
-        }
-        all
+    /// Where others may have written since then, and until when.
+    pub fn written_since(&self, since: SystemTime) -> Vec<(Territory, SystemTime)> {
+        let written = |file: PathBuf| {
+            let until = file.metadata().ok()?.modified().ok().filter(|until| *until >= since)?;
+            Some((territory_in(&file)?, until))
+        };
+        self.others().filter_map(written).collect()
     }
 
     /// Its file stays, for a sibling whose window has been open all this time.
     pub fn leave(&self) {
         let (own, left) = (self.dir.join(&self.name), self.dir.join(format!("{}.left", self.name)));
-        let leave = self.set_writing(false).and(self.set_half_made(false)).and(fs::rename(own, left));
+        let leave =
+            self.set_writing(Duration::ZERO).and(self.set_half_made(false)).and(fs::rename(own, left));
         leave.or_log("leave the project to its other tasks");
     }
 

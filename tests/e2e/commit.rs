@@ -44,6 +44,16 @@ fn the_persons_staged_and_unstaged_work_stays_as_it_is() {
 fn nothing_changes_if_the_lines_are_entangled_or_a_hook_refuses() {
     for (before, after, cause) in [
         ("perl -pi -e 's/^15$/15 mine/' pkg/a", "true", "cannot be separated"),
+        (
+            "perl -pi -e 's/^2$/mine/' pkg/a",
+            "printf '#!/bin/sh\\ngit add pkg/a' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+            "taken back",
+        ),
+        (
+            "echo mine > other",
+            "printf '#!/bin/sh\\ngit add -u' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+            "taken back",
+        ),
         ("true", "git checkout -q pkg/a", "no longer there"),
         (
             "printf '#!/bin/sh\\nexit 1' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
@@ -70,4 +80,31 @@ fn gits_line_ends_are_kept() {
     );
     world.cli_ok(&["commit"]);
     assert_eq!(world.sh("git show HEAD:pkg/a"), world.sh("seq 30 | sed s/^15/task/"));
+}
+
+#[test]
+fn a_file_that_git_holds_with_crlf_stays_so_and_keeps_its_flag() {
+    let before = "perl -pi -e 's/$/\\r/' pkg/a; git commit -qam crlf; echo '* text=auto' > .gitattributes
+        printf 'mine\\r\\n' >> pkg/a; git update-index --skip-worktree pkg/a";
+    let world = after_a_task(before, "perl -pi -e 's/^15/task/' a");
+    world.cli_ok(&["commit"]);
+    assert_eq!(world.sh("git show --format= --numstat; git ls-files -v pkg/a"), "1\t1\tpkg/a\nS pkg/a\n");
+}
+
+#[test]
+fn a_follow_up_is_committed_after_its_parent_and_what_a_hook_adds_is_no_longer_pending() {
+    let hook = "printf '#!/bin/sh\\necho x >> version; git add version' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
+    let world = after_a_task(hook, "perl -pi -e 's/^15/task/' a; echo x > new");
+    world.sh("git add -N pkg/new");
+    world.cli_ok(&["commit"]);
+    world.model.set_script(runs("perl -pi -e 's/task/again/' a; echo y >> new"));
+    world.cli_ok(&["continue", "Once more"]);
+    world.cli_ok(&["commit"]);
+    assert_eq!(world.sh("git status --short; git log -2 --format=%s"), "Once more\nDo the work\n");
+}
+
+#[test]
+fn the_persons_untracked_file_is_not_committed_under_a_new_name() {
+    let world = after_a_task("seq 100 200 > pkg/draft", "mv draft notes");
+    assert_has(&said(&world.cli(&["commit"])), "pkg/notes");
 }

@@ -69,7 +69,7 @@ fn a_cancelled_or_interrupted_task_can_be_redirected() {
     for ending in ["cancelled", "interrupted"] {
         let world = World::new(runs("true"));
         let (mut shim, task) = held_task(&world, &Gate::new());
-        shim.call("continue_task", world.feedback(&task, "Too early.")).refused("task_running");
+        shim.call("continue_task", json!({ "task_id": task, "check_only": true })).refused("task_running");
         match ending {
             "cancelled" => drop(shim.ask("cancel_task", &task)),
             _ => harness::processes::crash(world.runner_pid(&task).unwrap()),

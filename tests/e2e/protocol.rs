@@ -14,7 +14,7 @@ fn the_tool_list_is_small_truthful_and_needs_no_daemon() {
     let mut shim = Mcp::spawn(&mut world.shim_command());
     let instructions = shim.initialize("test")["instructions"].as_str().unwrap().len();
     let list = shim.request("tools/list", json!({}))["result"].clone();
-    assert!(list.to_string().len() + instructions <= 6000, "{}", list.to_string().len() + instructions);
+    assert!(list.to_string().len() + instructions <= 7000, "{}", list.to_string().len() + instructions);
     let with_hint = |hint: &str| -> Vec<&str> {
         let tools = list["tools"].as_array().unwrap().iter();
         tools
@@ -22,7 +22,10 @@ fn the_tool_list_is_small_truthful_and_needs_no_daemon() {
             .map(|tool| tool["name"].as_str().unwrap())
             .collect()
     };
-    assert_eq!(with_hint("readOnlyHint"), ["get_task_result", "get_task_diff", "get_task_prompt", "status"]);
+    assert_eq!(
+        with_hint("readOnlyHint"),
+        ["investigate", "get_task_result", "get_task_diff", "get_task_prompt", "status"]
+    );
     assert_eq!(with_hint("destructiveHint"), ["implement_task", "continue_task", "revert_task"]);
     assert!(!world.config.join("daemon.lock").exists());
 }
@@ -44,7 +47,7 @@ fn the_inspector_drives_the_shim_in_both_eras() {
                 .args(arguments);
             serde_json::from_str(&succeed(&mut inspector)).unwrap()
         };
-        assert_eq!(inspect(&["--method", "tools/list", "--strict"])["tools"].as_array().unwrap().len(), 8);
+        assert_eq!(inspect(&["--method", "tools/list", "--strict"])["tools"].as_array().unwrap().len(), 9);
         let status = inspect(&["--method", "tools/call", "--tool-name", "status"]);
         assert_has(status["content"][0]["text"].as_str().unwrap(), r#""ready":true,"key_source":"file""#);
         assert!(status.get("structuredContent").is_none());

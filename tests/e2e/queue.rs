@@ -215,3 +215,25 @@ fn random_submits_steers_cancels_reverts_and_crashes_lose_and_double_nothing() {
         assert!(whole.chunks(2).all(|pair| pair[0].replace("begin", "end") == pair[1]), "{log}");
     }
 }
+
+#[test]
+fn a_task_that_writes_in_the_paths_of_an_idle_sibling_is_out_of_scope() {
+    let (first, second) = (Gate::new(), Gate::new());
+    let idle = vec![
+        Step::shell("mkdir a; echo mine > a/f; sleep 86421 >/dev/null 2>&1 &").after(&first),
+        Step::hang(),
+    ];
+    let world = world_with(
+        Setup::default(),
+        vec![("TASK-A", idle), ("TASK-B", vec![Step::shell("sleep 0.5; sh format.sh").after(&second)])],
+    );
+    world.write("format.sh", "for file in */f; do echo formatted > $file; done");
+    let mut shim = world.shim();
+    let [_, task] = [("TASK-A", "a"), ("TASK-B", "b")]
+        .map(|(name, scope)| shim.submit(world.task(&[scope], json!({ "task": name, "queue": true }))));
+    assert!(world.model.wait_for_requests(2));
+    first.open();
+    assert!(world.model.wait_for_requests(3));
+    second.open();
+    assert_eq!(shim.verdict(&task)["out_of_scope"], json!(["a/f"]));
+}

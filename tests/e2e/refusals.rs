@@ -19,8 +19,7 @@ fn bad_arguments_are_refused_by_name() {
     let allowed = |path: &str| json!({ "allowed_paths": [path] });
     let root = |path: &std::path::Path| json!({ "workspace_root": path });
     for (arguments, cause) in [
-        (allowed("."), "project root"),
-        (allowed(""), "project root"),
+        (allowed(""), "is empty"),
         (allowed("a/../../b"), "`..`"),
         (allowed("/etc/hosts"), "absolute"),
         (allowed("src/*.rs"), "glob"),
@@ -32,8 +31,8 @@ fn bad_arguments_are_refused_by_name() {
         (allowed("file.txt/x"), "not a directory"),
         (allowed("node_modules/x"), "dependency"),
         (allowed("a\0b"), "control character"),
-        (json!({ "allowed_paths": [] }), "1 to 32"),
-        (json!({ "allowed_paths": vec!["a"; 33] }), "1 to 32"),
+        (json!({ "allowed_paths": [] }), "1 to 256"),
+        (json!({ "allowed_paths": vec!["a"; 257] }), "1 to 256"),
         (json!({ "allowed_paths": 7 }), "allowed_paths: invalid type"),
         (root("project".as_ref()), "not absolute"),
         (root("/".as_ref()), "home directory"),

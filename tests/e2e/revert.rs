@@ -98,7 +98,7 @@ fn undo_never_writes_through_a_symlink_and_waits_for_a_running_task() {
     assert_eq!(world.read("../elsewhere/a.txt"), "new\n");
 
     world.model.set_script(vec![Step::hang()]);
-    shim.submit(world.task(&["other"], json!({})));
+    shim.submit(world.task(&["."], json!({})));
     shim.ask("revert_task", &task).refused("project_busy");
 }
 

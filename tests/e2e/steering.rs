@@ -85,6 +85,8 @@ fn feedback_that_a_cancel_overtakes_goes_to_the_follow_up_which_can_have_another
     assert_has(&shim.call("continue_task", stronger.clone()).refused("task_running"), "no other model");
     shim.call("continue_task", world.feedback(&task, "UNSEEN-WISH")).ok();
     assert_has(&shim.ask("cancel_task", &task).ok()["notes"].to_string(), "A follow-up will get it");
+    let check = json!({ "task_id": task, "check_only": true, "test_command": ["true"], "wait_seconds": 600 });
+    stronger["task_id"] = shim.call("continue_task", check).ok()["task_id"].clone();
 
     world.model.set_script(runs("echo x > a"));
     stronger["wait_seconds"] = json!(600);
@@ -94,4 +96,27 @@ fn feedback_that_a_cancel_overtakes_goes_to_the_follow_up_which_can_have_another
         (last.text().matches("UNSEEN-WISH").count(), &last.json()["model"]),
         (1, &json!("deepseek-v4-pro"))
     );
+}
+
+#[test]
+fn added_output_becomes_source_late_dependencies_stay_locked_and_too_much_is_left_out() {
+    let gate = Gate::new();
+    let edit = "echo new > dist/o.js; echo new > other/node_modules/k/i; echo new > huge/small; true";
+    let world = World::new([vec![Step::shell("true").after(&gate)], runs(edit)].concat());
+    world.sh("mkdir dist huge src; echo dist > .gitignore; echo old | tee dist/o.js huge/small; truncate -s 5G huge/file; git init -q");
+    let mut shim = world.shim();
+    let task = shim.submit(world.task(&["src"], json!({})));
+    assert!(world.model.wait_for_requests(1));
+    world.write("other/node_modules/k/i", "old\n");
+    for paths in [json!(["huge"]), json!(["dist", "other"])] {
+        let mut feedback = world.feedback(&task, "More.");
+        feedback["add_paths"] = paths;
+        shim.call("continue_task", feedback).ok();
+    }
+    gate.open();
+    let result = shim.verdict(&task);
+    assert_eq!(changed(&result), ["modified dist/o.js"]);
+    assert_has(&result["notes"].to_string(), "were not added");
+    shim.ask("revert_task", &task).ok();
+    assert_eq!(world.sh("cat dist/o.js other/node_modules/k/i huge/small"), "old\nold\nold\n");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use changes::{Attribution, Coverage, Kind, Rules, Seen};
 use guard::{Guard, MAX_SAVED_BYTES, Place, Territory};
@@ -37,7 +37,7 @@ pub struct Checkpoint<'a> {
     pub foreign: &'a BTreeSet<PathBuf>,
     /// The files that the tasks which this one continues have changed.
     pub inherited: &'a BTreeSet<PathBuf>,
-    pub of_siblings: &'a Territory,
+    pub of_siblings: &'a [(Territory, SystemTime)],
 }
 
 impl Rules for Checkpoint<'_> {
@@ -153,11 +153,15 @@ impl Checkpoint<'_> {
                 is_freshly_written: seen.written_at.is_some_and(|at| at + CLOCK_LAG >= window.opened_at),
             };
             let plan = guard.classification();
-            let is_a_siblings = self.of_siblings.meets(seen.path)
-                && !(is_patched
-                    || is_plainly_written
-                    || plan.allows(seen.path)
-                    || plan.scope().leads_through(seen.path));
+            // A directory's time moves with its neighbours, and a deletion has only that.
+            let was_writing =
+                |until: &SystemTime| seen.changed_at <= *until || is_dir || seen.after.is_none();
+            let is_a_siblings =
+                self.of_siblings.iter().any(|(paths, until)| was_writing(until) && paths.meets(seen.path))
+                    && !(is_patched
+                        || is_plainly_written
+                        || plan.allows(seen.path)
+                        || plan.scope().leads_through(seen.path));
             attributions.push(match &window.left_running {
                 _ if is_a_siblings => attribute(WindowKind::Idle, facts),
                 Some(commands) => {

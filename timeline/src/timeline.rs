@@ -80,8 +80,8 @@ pub struct Timeline {
     interrupted: Option<Window>,
     has_changed_since_check: bool,
     written_by_check: BTreeSet<PathBuf>,
-    /// Where other tasks or reverts may have written during this window.
-    of_siblings: Territory,
+    /// Where other tasks or reverts may have written during this window, and until when.
+    of_siblings: Vec<(Territory, SystemTime)>,
 }
 
 impl Timeline {
@@ -143,7 +143,7 @@ impl Timeline {
             interrupted: None,
             has_changed_since_check: true,
             written_by_check: BTreeSet::new(),
-            of_siblings: Territory::default(),
+            of_siblings: Vec::new(),
         };
         let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
         if !tracker.marker().is_empty() {
@@ -206,10 +206,12 @@ impl Timeline {
     }
 
     /// To be called before a checkpoint. `written_since` says where other tasks may have written since a time.
-    pub fn allow_for_siblings(&mut self, written_since: impl FnOnce(SystemTime) -> Territory) {
+    pub fn allow_for_siblings(
+        &mut self,
+        written_since: impl FnOnce(SystemTime) -> Vec<(Territory, SystemTime)>,
+    ) {
         let may_write = matches!(self.window.kind, WindowKind::Command | WindowKind::Check);
-        self.of_siblings =
-            if may_write { written_since(self.window.opened_at) } else { Territory::default() };
+        self.of_siblings = if may_write { written_since(self.window.opened_at) } else { Vec::new() };
     }
 
     /// The calls of one reply are about to run. They are the next step.

@@ -1,11 +1,11 @@
 //! The person's own `git`, with their settings, filters and hooks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use protocol::{Context, ErrorCode, Result};
 
@@ -23,6 +23,28 @@ pub struct Entry {
 /// Paths are relative to the repository's top. `None` is a removal.
 pub type Updates = Vec<(PathBuf, Option<Entry>)>;
 
+/// Blobs as they are stored, by name.
+pub type Contents = HashMap<String, Vec<u8>>;
+
+#[derive(Default)]
+pub struct Index {
+    pub entries: HashMap<PathBuf, Entry>,
+    skipped: HashSet<PathBuf>,
+    assumed_unchanged: HashSet<PathBuf>,
+}
+
+impl Index {
+    /// The paths at which the two differ.
+    pub fn differences(&self, other: &Self) -> Vec<PathBuf> {
+        let paths =
+            self.entries.keys().chain(other.entries.keys().filter(|path| !self.entries.contains_key(*path)));
+        let mut paths: Vec<PathBuf> =
+            paths.filter(|path| self.entries.get(*path) != other.entries.get(*path)).cloned().collect();
+        paths.sort();
+        paths
+    }
+}
+
 #[derive(Clone)]
 pub struct Git {
     pub top: PathBuf,
@@ -33,11 +55,19 @@ pub struct Git {
 impl Git {
     pub fn around(dir: &Path) -> Result<Self> {
         let top = Self { top: dir.to_owned(), index: None }.run(["rev-parse", "--show-toplevel"], b"")?;
-        Ok(Self { top: OsStr::from_bytes(top.strip_suffix(b"\n").unwrap_or(&top)).into(), index: None })
+        Ok(Self { top: path_of(top.strip_suffix(b"\n").unwrap_or(&top)), index: None })
     }
 
     pub fn with_index(&self, index: PathBuf) -> Self {
         Self { index: Some(index), ..self.clone() }
+    }
+
+    pub fn head(&self) -> Option<String> {
+        self.line(["rev-parse", "-q", "--verify", "HEAD"], b"").ok()
+    }
+
+    pub fn own_file(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.top.join(self.line(["rev-parse", "--git-path", name], b"")?))
     }
 
     pub fn command(&self) -> Command {
@@ -66,44 +96,77 @@ impl Git {
         Ok(String::from_utf8_lossy(&self.run(arguments, input)?).trim().to_owned())
     }
 
-    pub fn succeeds(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> bool {
-        self.command()
-            .args(arguments)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .is_ok_and(|it| it.success())
-    }
-
     /// All of the index. It fails if that has a conflict.
-    pub fn entries(&self) -> Result<HashMap<PathBuf, Entry>> {
-        let mut entries = HashMap::new();
-        for row in self.run(["ls-files", "--stage", "-z"], b"")?.split(|byte| *byte == 0) {
+    pub fn index(&self) -> Result<Index> {
+        let mut index = Index::default();
+        for row in self.run(["ls-files", "--stage", "-v", "-z"], b"")?.split(|byte| *byte == 0) {
             let Some(tab) = row.iter().position(|byte| *byte == b'\t') else { continue };
-            let fields = String::from_utf8_lossy(&row[..tab]);
-            let [mode, blob, "0"] = fields.split(' ').collect::<Vec<_>>()[..] else {
+            let (fields, path) = (String::from_utf8_lossy(&row[..tab]), path_of(&row[tab + 1..]));
+            let [tag, mode, blob, "0"] = fields.split(' ').collect::<Vec<_>>()[..] else {
                 return Err(
                     ErrorCode::CannotCommit.with("The index has unresolved conflicts. Resolve them first.")
                 );
             };
-            entries.insert(
-                OsStr::from_bytes(&row[tab + 1..]).into(),
-                Entry { mode: mode.into(), blob: blob.into() },
-            );
+            index.skipped.extend(tag.eq_ignore_ascii_case("s").then(|| path.clone()));
+            index.assumed_unchanged.extend(tag.starts_with(char::is_lowercase).then(|| path.clone()));
+            index.entries.insert(path, Entry { mode: mode.into(), blob: blob.into() });
         }
-        Ok(entries)
+        Ok(index)
     }
 
-    pub fn update_index(&self, updates: &Updates, hash_length: usize) -> Result<()> {
+    /// The entries keep the flags that they have in `earlier`.
+    pub fn update_index(&self, updates: &Updates, earlier: &Index) -> Result<()> {
+        let removal = Entry { mode: "0".into(), blob: "0".repeat(self.hash(b"", None, false)?.len()) };
         let mut rows = Vec::new();
         // Removals first, since a file may have taken a directory's place.
         let (removals, rest): (Vec<_>, Vec<_>) = updates.iter().partition(|(_, entry)| entry.is_none());
-        for (path, entry) in removals.into_iter().chain(rest) {
-            let removal = Entry { mode: "0".into(), blob: "0".repeat(hash_length) };
+        for (path, entry) in removals.iter().chain(&rest) {
             let Entry { mode, blob } = entry.as_ref().unwrap_or(&removal);
             rows.extend([format!("{mode} {blob}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"].concat());
         }
-        self.run(["update-index", "-z", "--index-info"], &rows).map(drop)
+        self.run(["update-index", "-z", "--index-info"], &rows)?;
+        for (flag, flagged) in
+            [("--skip-worktree", &earlier.skipped), ("--assume-unchanged", &earlier.assumed_unchanged)]
+        {
+            let paths = rest.iter().map(|(path, _)| path).filter(|path| flagged.contains(*path));
+            self.run(["update-index", flag, "-z", "--stdin"], &joined(paths))?;
+        }
+        Ok(())
+    }
+
+    /// Stages working files as they are.
+    pub fn add(&self, paths: &[PathBuf]) -> Result<()> {
+        self.run(["update-index", "--add", "--replace", "-z", "--stdin"], &joined(paths)).map(drop)
+    }
+
+    /// The working files that differ from the index, untracked ones included.
+    pub fn unstaged(&self) -> Result<HashSet<PathBuf>> {
+        let rows = self.run(["status", "--porcelain", "-z", "--untracked-files=all", "--no-renames"], b"")?;
+        let rows = rows.split(|byte| *byte == 0).filter(|row| row.len() > 3 && row[1] != b' ');
+        Ok(rows.map(|row| path_of(&row[3..])).collect())
+    }
+
+    pub fn ignored_among<'a>(&self, paths: impl IntoIterator<Item = &'a PathBuf>) -> HashSet<PathBuf> {
+        // It fails if none is.
+        let ignored = self.run(["check-ignore", "-z", "--stdin"], &joined(paths)).unwrap_or_default();
+        ignored.split(|byte| *byte == 0).map(path_of).collect()
+    }
+
+    pub fn contents<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<Contents> {
+        let names: String = entries.into_iter().map(|entry| format!("{}\n", entry.blob)).collect();
+        let output = self.run(["cat-file", "--batch"], names.as_bytes())?;
+        let (mut contents, mut rest) = (Contents::new(), &output[..]);
+        while let Some(end) = rest.iter().position(|byte| *byte == b'\n') {
+            let header = String::from_utf8_lossy(&rest[..end]);
+            rest = &rest[end + 1..];
+            let [blob, _kind, size] = header.split(' ').collect::<Vec<_>>()[..] else { continue };
+            let Some((bytes, after)) = size.parse().ok().and_then(|size| rest.split_at_checked(size)) else {
+                break;
+            };
+            contents.insert(blob.to_owned(), bytes.to_vec());
+            rest = after.get(1..).unwrap_or_default();
+        }
+        Ok(contents)
     }
 
     /// The name of a content, after the filters for `path` if there is one. `is_kept` stores it too.
@@ -121,4 +184,12 @@ impl Git {
             b"",
         )
     }
+}
+
+fn path_of(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+fn joined<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
 }

@@ -1,17 +1,22 @@
 //! Commits a chain's changes alone. The commit is made from an index of its own, so the person's work stays as it is, staged or not.
 
 mod git;
+mod plan;
 mod separate;
 
+use std::collections::HashSet;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use changes::{Attribution, Record, Series, Version, shown};
+use changes::{Record, Version, shown};
 use protocol::calls::GetSummary;
 use protocol::{Context, Error, ErrorCode, Result, TaskSummary};
 use serde_json::json;
 
-use self::git::{Git, Updates};
-use self::separate::{Carried, carry, is_in_working_file};
+use self::git::{Entry, Git, Updates};
+use self::plan::{Plan, Repository};
+use self::separate::{Carried, Carrier};
 use crate::app::{App, Exit};
 use crate::args::Which;
 use crate::subject::Subject;
@@ -19,15 +24,6 @@ use crate::terminal::{count, safe};
 
 const MAX_NAMED: usize = 10;
 const SUBJECT_WIDTH: usize = 72;
-
-/// What the commit and the person's index are to hold.
-#[derive(Default)]
-struct Plan {
-    committed: Updates,
-    staged: Updates,
-    ignored: Vec<String>,
-    entangled: Vec<String>,
-}
 
 pub async fn commit(app: &App, which: &Which, message: Option<String>) -> Result<Exit> {
     let subject = Subject::find_edit(app, which).await?;
@@ -38,120 +34,20 @@ pub async fn commit(app: &App, which: &Which, message: Option<String>) -> Result
         next = task.parent_task_id;
         chain.insert(0, task);
     }
-    let records = open_records(app, &chain)?;
-    let Some(first) = chain.first() else { return Err(nothing_to_commit()) };
-    let first_line = first.task.trim().lines().next().unwrap_or_default();
-    let message =
-        message.unwrap_or_else(|| console::truncate_str(first_line, SUBJECT_WIDTH, "…").into_owned());
-
-    let git = Git::around(&first.workspace_root)?;
+    let (tasks, records) = open_records(app, &chain)?;
+    let root = &tasks.first().ok_or_else(nothing_to_commit)?.workspace_root;
+    let git = Git::around(root)?;
     let scratch = tempfile::tempdir().context("make a temporary index")?;
-    let draft = git.with_index(scratch.path().join("index"));
-    let head = start_from_head(&draft)?;
-    let plan = plan(&git, &draft, &first.workspace_root, &records)?;
-    let commit = make_commit(&git, &draft, &plan, head, &message)?;
+    let (draft, parent) = draft_from_head(&git, scratch.path().join("index"))?;
+    let (head, index) = (draft.index()?, git.index()?);
+    let prefix = root.strip_prefix(&git.top).unwrap_or(Path::new(""));
+    let repository = Repository { git: &git, prefix, head: &head, index: &index };
 
-    let files: Vec<String> = plan.committed.iter().map(|(path, _)| shown(path)).collect();
-    let reply = json!({ "commit": commit, "files": files, "ignored": plan.ignored });
-    app.format.report(&subject.beside(&reply), |_| {
-        let ignored = if plan.ignored.is_empty() {
-            String::new()
-        } else {
-            format!("Left out, as Git ignores them: {}\n", safe(&named(&plan.ignored)))
-        };
-        format!(
-            "Committed {} of {} as {commit:.10}\n{ignored}",
-            count(files.len(), "file"),
-            subject.heading()
-        )
-    })?;
-    Ok(Exit::Success)
-}
-
-fn open_records(app: &App, chain: &[TaskSummary]) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
-    for task in chain {
-        if !task.status.has_ended() {
-            return Err(ErrorCode::TaskRunning
-                .with("The task is still running. Wait for its result.")
-                .about(task.task_id));
-        }
-        match Record::open(&app.dir.run(task.task_id)).context("read the task's changes")? {
-            Some(record) => records.push(record),
-            None if task.files_changed == Some(0) => {}
-            None => {
-                return Err(ErrorCode::Expired
-                    .with("The task's changes have expired, or are not captured yet.")
-                    .about(task.task_id));
-            }
-        }
+    let mut committed_tasks = records.len() - 1;
+    while committed_tasks > 0 && !repository.has(&records[..committed_tasks])? {
+        committed_tasks -= 1;
     }
-    Ok(records)
-}
-
-/// Fills the index with `HEAD`, and returns that commit if there is one.
-fn start_from_head(draft: &Git) -> Result<Option<String>> {
-    for pending in ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"] {
-        if draft.succeeds(["rev-parse", "-q", "--verify", pending]) {
-            return Err(ErrorCode::CannotCommit
-                .with("A merge, cherry-pick or revert of yours is under way. Finish it first."));
-        }
-    }
-    let head = current_head(draft);
-    draft.run(["read-tree", head.as_deref().unwrap_or("--empty")], b"")?;
-    Ok(head)
-}
-
-fn current_head(git: &Git) -> Option<String> {
-    git.line(["rev-parse", "-q", "--verify", "HEAD"], b"").ok()
-}
-
-fn plan(git: &Git, draft: &Git, root: &Path, records: &[Record]) -> Result<Plan> {
-    let (in_head, in_index) = (draft.entries()?, git.entries()?);
-    let is_doubtful = |edit: &changes::Recorded| matches!(edit.attribution, Attribution::Uncertain(_));
-    let doubtful: Vec<&Path> =
-        records.iter().flat_map(Record::recorded).filter(is_doubtful).map(|edit| edit.path).collect();
-    let mut plan = Plan::default();
-    let mut add = |changed: &Path, pieces: &[(Version, Version)]| -> Result<()> {
-        let file = root.join(changed);
-        let path: PathBuf = file.strip_prefix(&git.top).unwrap_or(changed).to_owned();
-        let (head, index) = (in_head.get(&path).cloned(), in_index.get(&path).cloned());
-        if head.is_none()
-            && index.is_none()
-            && git.succeeds(["check-ignore".as_ref(), "-q".as_ref(), "--".as_ref(), path.as_os_str()])
-        {
-            plan.ignored.push(shown(&path));
-            return Ok(());
-        }
-        let is_in_another_repository = path
-            .ancestors()
-            .skip(1)
-            .any(|dir| dir != Path::new("") && git.top.join(dir).join(".git").exists());
-        let is_there = pieces.last().is_some_and(|(before, after)| is_in_working_file(&file, before, after));
-        if !is_there || is_in_another_repository || doubtful.contains(&changed) {
-            plan.entangled.push(shown(&path));
-            return Ok(());
-        }
-        match carry(git, &path, head.clone(), pieces)? {
-            Carried::To(committed) if committed == head => {}
-            Carried::To(committed) if index == head => plan.committed.push((path, committed)),
-            Carried::To(committed) => match carry(git, &path, index, pieces)? {
-                Carried::To(staged) => {
-                    plan.committed.push((path.clone(), committed));
-                    plan.staged.push((path, staged));
-                }
-                Carried::Entangled => plan.entangled.push(shown(&path)),
-            },
-            Carried::Entangled => plan.entangled.push(shown(&path)),
-        }
-        Ok(())
-    };
-    let series = Series::join(records, None).context("read the task's changes")?;
-    for change in series.changes() {
-        let (path, pieces) = change.context("read the task's changes")?;
-        add(path, &pieces)?;
-    }
-
+    let plan = repository.plan(&records[committed_tasks..])?;
     if !plan.entangled.is_empty() {
         return Err(ErrorCode::CannotCommit.with(format!(
             "Nothing was committed. In these files the task's lines cannot be separated from other work, are no longer there, or belong to \
@@ -159,16 +55,82 @@ fn plan(git: &Git, draft: &Git, root: &Path, records: &[Record]) -> Result<Plan>
             named(&plan.entangled)
         )));
     }
-    if plan.committed.is_empty() { Err(nothing_to_commit()) } else { Ok(plan) }
+    let first_line = tasks[committed_tasks].task.trim().lines().next().unwrap_or_default();
+    let message =
+        message.unwrap_or_else(|| console::truncate_str(first_line, SUBJECT_WIDTH, "…").into_owned());
+    let (commit, files) = make_commit(&repository, &draft, &plan, parent, &message)?;
+
+    let list = |paths: &[PathBuf]| paths.iter().map(|path| shown(path)).collect::<Vec<_>>();
+    let reply = json!({ "commit": commit, "files": list(&files), "ignored": list(&plan.ignored) });
+    app.format.report(&subject.beside(&reply), |_| {
+        let mut text =
+            format!("Committed {} of {} as {commit:.10}\n", count(files.len(), "file"), subject.heading());
+        if !plan.ignored.is_empty() {
+            text += &format!("Left out, as Git ignores them: {}\n", safe(&named(&plan.ignored)));
+        }
+        text
+    })?;
+    Ok(Exit::Success)
 }
 
-/// Returns the new commit.
-fn make_commit(git: &Git, draft: &Git, plan: &Plan, head: Option<String>, message: &str) -> Result<String> {
-    let hash_length = git.hash(b"", None, false)?.len();
-    draft.update_index(&plan.committed, hash_length)?;
-    if git.top.join(git.line(["rev-parse", "--git-path", "index.lock"], b"")?).exists()
-        || current_head(git) != head
-    {
+/// Of the tasks that changed anything.
+fn open_records<'a>(app: &App, chain: &'a [TaskSummary]) -> Result<(Vec<&'a TaskSummary>, Vec<Record>)> {
+    let mut records = Vec::new();
+    for task in chain.iter().filter(|task| task.files_changed != Some(0)) {
+        if !task.status.has_ended() {
+            return Err(ErrorCode::TaskRunning
+                .with("The task is still running. Wait for its result.")
+                .about(task.task_id));
+        }
+        let record = Record::open(&app.dir.run(task.task_id)).context("read the task's changes")?;
+        let expired = || {
+            ErrorCode::Expired
+                .with("The task's changes have expired, or are not captured yet.")
+                .about(task.task_id)
+        };
+        records.push((task, record.ok_or_else(expired)?));
+    }
+    Ok(records.into_iter().unzip())
+}
+
+/// Makes an index at `file` that holds `HEAD`. Also returns that commit, if there is one.
+fn draft_from_head(git: &Git, file: PathBuf) -> Result<(Git, Option<String>)> {
+    for pending in ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"] {
+        if git.own_file(pending)?.exists() {
+            return Err(ErrorCode::CannotCommit
+                .with("A merge, cherry-pick or revert of yours is under way. Finish it first."));
+        }
+    }
+    let (draft, head) = (git.with_index(file.clone()), git.head());
+    let own = git.own_file("index")?;
+    if let Some(head) = &head {
+        if let Ok(written_at) = own.metadata().and_then(|index| index.modified()) {
+            // What it knows of the working files spares Git from reading them all.
+            fs::copy(own, &file)
+                .and_then(|_| File::open(&file)?.set_modified(written_at))
+                .context("copy the index")?;
+        }
+        draft.run(["read-tree", "--reset", head], b"")?;
+    }
+    Ok((draft, head))
+}
+
+/// Returns the new commit and its files.
+fn make_commit(
+    repository: &Repository,
+    draft: &Git,
+    plan: &Plan,
+    parent: Option<String>,
+    message: &str,
+) -> Result<(String, Vec<PathBuf>)> {
+    let Repository { git, head, index, .. } = *repository;
+    draft.update_index(&plan.committed, head)?;
+    draft.add(&plan.as_they_are)?;
+    let (planned, persons) = (draft.index()?, draft.unstaged()?);
+    if planned.differences(head).is_empty() {
+        return Err(nothing_to_commit());
+    }
+    if git.own_file("index.lock")?.exists() || git.head() != parent {
         return Err(
             ErrorCode::CannotCommit.with("Another Git command is at work in the repository. Try again.")
         );
@@ -177,20 +139,72 @@ fn make_commit(git: &Git, draft: &Git, plan: &Plan, head: Option<String>, messag
     let status =
         draft.command().args(["commit", "--quiet", "-m", message]).stdout(std::io::stderr()).status();
     let is_committed = status.context("run git")?.success();
-    let Some(commit) = current_head(git).filter(|_| is_committed) else {
-        return Err(
-            ErrorCode::CannotCommit.with("Git did not commit, for the reason above. Nothing has changed.")
-        );
+    let Some(commit) = git.head().filter(|_| is_committed) else {
+        return Err(ErrorCode::CannotCommit
+            .with("Git did not commit, for the reason above. If a hook has mended files, try again."));
     };
 
-    // A hook may have formatted what was committed.
-    let now = draft.entries()?;
-    let mut updates: Updates =
-        plan.committed.iter().map(|(path, _)| (path.clone(), now.get(path).cloned())).collect();
-    updates.retain(|(path, _)| !plan.staged.iter().any(|(staged, _)| staged == path));
-    updates.extend_from_slice(&plan.staged);
-    git.update_index(&updates, hash_length)?;
-    Ok(commit)
+    let committed = draft.index()?;
+    let by_hooks = committed.differences(&planned);
+    let swept_in = swept_in(draft, &by_hooks, &persons)?;
+    if !swept_in.is_empty() {
+        match &parent {
+            Some(parent) => git.run(["update-ref", "HEAD", parent, &commit], b"")?,
+            None => git.run(["update-ref", "-d", "HEAD", &commit], b"")?,
+        };
+        let message = format!(
+            "A hook added your own work in {}, so the commit was taken back. Commit or stash that work first.",
+            named(&swept_in)
+        );
+        return Err(ErrorCode::CannotCommit.with(message));
+    }
+
+    let files = committed.differences(head);
+    let mut updates = Updates::new();
+    for path in &files {
+        let entry = committed.entries.get(path).cloned();
+        updates.push(match plan.staged.iter().find(|(staged, _)| staged == path) {
+            Some((_, staged)) => (
+                path.clone(),
+                with_hooks_change(git, path, staged.clone(), planned.entries.get(path), entry.as_ref())?,
+            ),
+            None => (path.clone(), entry),
+        });
+    }
+    git.update_index(&updates, index)?;
+    Ok((commit, files))
+}
+
+/// The files that held work of the person's, and that a hook has staged whole.
+fn swept_in(draft: &Git, by_hooks: &[PathBuf], persons: &HashSet<PathBuf>) -> Result<Vec<PathBuf>> {
+    let still_unstaged = if by_hooks.is_empty() { HashSet::new() } else { draft.unstaged()? };
+    Ok(by_hooks
+        .iter()
+        .filter(|path| persons.contains(*path) && !still_unstaged.contains(*path))
+        .cloned()
+        .collect())
+}
+
+/// Without what a hook did to the commit, the person's index would undo that.
+fn with_hooks_change(
+    git: &Git,
+    path: &Path,
+    staged: Option<Entry>,
+    planned: Option<&Entry>,
+    committed: Option<&Entry>,
+) -> Result<Option<Entry>> {
+    let Some((planned, committed)) = planned.zip(committed).filter(|_| planned != committed) else {
+        return Ok(staged);
+    };
+    let version = |entry: &Entry| {
+        git.checked_out(&entry.blob, path)
+            .map(|bytes| Version::File { is_executable: false, bytes: Arc::new(bytes) })
+    };
+    let carrier = Carrier { git, contents: git.contents(&staged)? };
+    match carrier.carry(path, staged.clone(), &[(version(planned)?, version(committed)?)])? {
+        Carried::To(entry) => Ok(entry),
+        Carried::Entangled => Ok(staged),
+    }
 }
 
 fn nothing_to_commit() -> Error {
@@ -198,8 +212,8 @@ fn nothing_to_commit() -> Error {
         .with("There is nothing to commit: the task changed nothing, or is reverted or committed already.")
 }
 
-fn named(paths: &[String]) -> String {
+fn named(paths: &[PathBuf]) -> String {
     let more = paths.len().saturating_sub(MAX_NAMED);
     let ending = if more > 0 { format!(" and {more} more") } else { String::new() };
-    paths[..paths.len() - more].join(", ") + &ending
+    paths.iter().take(MAX_NAMED).map(|path| shown(path)).collect::<Vec<_>>().join(", ") + &ending
 }

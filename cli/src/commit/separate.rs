@@ -6,7 +6,7 @@ use std::path::Path;
 use changes::{Version, keeps_change, merge_texts};
 use protocol::Result;
 
-use super::git::{EXECUTABLE, Entry, FILE, Git, SYMLINK};
+use super::git::{Contents, EXECUTABLE, Entry, FILE, Git, SYMLINK};
 
 pub enum Carried {
     /// `None` if there is then no such file.
@@ -15,58 +15,79 @@ pub enum Carried {
     Entangled,
 }
 
-pub fn carry(
-    git: &Git,
-    path: &Path,
-    mut entry: Option<Entry>,
-    pieces: &[(Version, Version)],
-) -> Result<Carried> {
-    for (before, after) in pieces {
-        match carry_piece(git, path, entry, before, after)? {
-            Carried::To(next) => entry = next,
-            Carried::Entangled => return Ok(Carried::Entangled),
+/// Git, and the stored contents of the files in question.
+pub struct Carrier<'a> {
+    pub git: &'a Git,
+    pub contents: Contents,
+}
+
+impl Carrier<'_> {
+    pub fn carry(
+        &self,
+        path: &Path,
+        mut entry: Option<Entry>,
+        pieces: &[(Version, Version)],
+    ) -> Result<Carried> {
+        for (before, after) in pieces {
+            match self.carry_piece(path, entry, before, after)? {
+                Carried::To(next) => entry = next,
+                Carried::Entangled => return Ok(Carried::Entangled),
+            }
+        }
+        Ok(Carried::To(entry))
+    }
+
+    /// Whether Git holds exactly that version, byte for byte.
+    pub fn is_stored_as(&self, entry: Option<&Entry>, version: &Version) -> bool {
+        match (entry, version) {
+            (Some(entry), Version::File { bytes, .. }) => self.contents.get(&entry.blob) == Some(bytes),
+            (entry, version) => entry.is_none() && *version == Version::Absent,
         }
     }
-    Ok(Carried::To(entry))
-}
 
-fn carry_piece(
-    git: &Git,
-    path: &Path,
-    entry: Option<Entry>,
-    before: &Version,
-    after: &Version,
-) -> Result<Carried> {
-    if [before, after].contains(&&Version::Unknown) {
-        return Ok(Carried::Entangled);
-    }
-    let blob = entry.as_ref().map(|entry| entry.blob.clone());
-    let mode = mode_after(entry.as_ref(), before, after);
-    let carried = |blob: Option<String>| Ok(Carried::To(blob.map(|blob| Entry { mode, blob })));
-    if blob == hash(git, path, before, false)? {
-        return carried(hash(git, path, after, true)?);
-    }
-    if blob == hash(git, path, after, false)? {
-        return carried(blob);
-    }
-    let (Some(blob), Version::File { bytes: before, .. }, Version::File { bytes: after, .. }) =
-        (blob, before, after)
-    else {
-        return Ok(Carried::Entangled);
-    };
-    let in_git = git.checked_out(&blob, path)?;
-    let is_text = [&in_git, &**before, &**after].iter().all(|bytes| !bytes.contains(&0));
-    match is_text.then(|| merge_texts(before, &in_git, after)).flatten() {
-        Some(merged) => carried(Some(git.hash(&merged, Some(path), true)?)),
-        None => Ok(Carried::Entangled),
-    }
-}
+    fn carry_piece(
+        &self,
+        path: &Path,
+        entry: Option<Entry>,
+        before: &Version,
+        after: &Version,
+    ) -> Result<Carried> {
+        if [before, after].contains(&&Version::Unknown) {
+            return Ok(Carried::Entangled);
+        }
+        let blob = entry.as_ref().map(|entry| entry.blob.clone());
+        // Git converts no line ends in a file that it holds with CRLF.
+        let stored = blob.as_ref().and_then(|blob| self.contents.get(blob));
+        let filters =
+            Some(path).filter(|_| !stored.is_some_and(|bytes| bytes.windows(2).any(|pair| pair == b"\r\n")));
+        let hash = |version: &Version, is_kept| match version {
+            Version::File { bytes, .. } => self.git.hash(bytes, filters, is_kept).map(Some),
+            Version::Symlink(target) => self.git.hash(target, None, is_kept).map(Some),
+            Version::Absent | Version::Unknown => Ok(None),
+        };
+        let mode = mode_after(entry.as_ref(), before, after);
+        let carried = |blob: Option<String>| Ok(Carried::To(blob.map(|blob| Entry { mode, blob })));
 
-fn hash(git: &Git, path: &Path, version: &Version, is_kept: bool) -> Result<Option<String>> {
-    match version {
-        Version::File { bytes, .. } => git.hash(bytes, Some(path), is_kept).map(Some),
-        Version::Symlink(target) => git.hash(target, None, is_kept).map(Some),
-        Version::Absent | Version::Unknown => Ok(None),
+        if self.is_stored_as(entry.as_ref(), after) {
+            return carried(blob);
+        }
+        if self.is_stored_as(entry.as_ref(), before) || blob == hash(before, false)? {
+            return carried(hash(after, true)?);
+        }
+        if blob == hash(after, false)? {
+            return carried(blob);
+        }
+        let (Some(blob), Version::File { bytes: before, .. }, Version::File { bytes: after, .. }) =
+            (blob, before, after)
+        else {
+            return Ok(Carried::Entangled);
+        };
+        let in_git = self.git.checked_out(&blob, path)?;
+        let is_text = [&in_git, &**before, &**after].iter().all(|bytes| !bytes.contains(&0));
+        match is_text.then(|| merge_texts(before, &in_git, after)).flatten() {
+            Some(merged) => carried(Some(self.git.hash(&merged, filters, true)?)),
+            None => Ok(Carried::Entangled),
+        }
     }
 }
 
@@ -80,19 +101,37 @@ fn mode_after(entry: Option<&Entry>, before: &Version, after: &Version) -> Strin
     entry.filter(|_| mode_of(before) == mode_of(after)).map_or(mode_of(after), |entry| &entry.mode).to_owned()
 }
 
-/// Whether the working file still has the change, whatever else has been done to it.
-pub fn is_in_working_file(file: &Path, before: &Version, after: &Version) -> bool {
-    match (before, after) {
-        (_, Version::Absent) => file.symlink_metadata().is_err() || file.is_dir(),
-        (_, Version::Symlink(target)) => {
+/// How a working file stands to the task's change of it.
+#[derive(PartialEq)]
+pub enum Working {
+    /// It is the task's version, but perhaps for the spacing that a formatter has mended.
+    AsLeft,
+    HasTheChange,
+    LacksTheChange,
+}
+
+pub fn look_at(file: &Path, before: &Version, after: &Version) -> Working {
+    let has_the_change = match after {
+        Version::Absent => file.symlink_metadata().is_err() || file.is_dir(),
+        Version::Symlink(target) => {
             file.read_link().is_ok_and(|now| now.as_os_str().as_encoded_bytes() == target)
         }
-        (Version::File { bytes: before, .. }, Version::File { bytes: after, .. }) => {
-            fs::read(file).is_ok_and(|now| now == **after || keeps_change(before, after, &now))
+        Version::Unknown => false,
+        Version::File { bytes: after, .. } => {
+            let Ok(now) = fs::read(file) else { return Working::LacksTheChange };
+            let before = if let Version::File { bytes, .. } = before { &bytes[..] } else { &[] };
+            let unspaced = |text: &[u8]| {
+                text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<u8>>()
+            };
+            if now == **after {
+                return Working::AsLeft;
+            }
+            let is_kept = keeps_change(before, after, &now);
+            if !is_kept && now != before && unspaced(&now) == unspaced(after) {
+                return Working::AsLeft;
+            }
+            is_kept
         }
-        (_, Version::File { bytes: after, .. }) => {
-            fs::read(file).is_ok_and(|now| now == **after || keeps_change(b"", after, &now))
-        }
-        (_, Version::Unknown) => false,
-    }
+    };
+    if has_the_change { Working::HasTheChange } else { Working::LacksTheChange }
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use protocol::{Result, blocking};
 use task::process::{ProcessId, io_calls};
-
-/// Longer than any turn.
-const FOR_GOOD: Duration = Duration::from_secs(365 * 24 * 3600);
+use task::turns::FOR_GOOD;
 
 pub struct Activity {
     looked_at: SystemTime,

@@ -37,7 +37,7 @@ pub struct Attendant<'a> {
 
 impl<'a> Attendant<'a> {
     pub fn new(parts: Parts<'a>, checker: Option<&'a Checker<'a>>, loops: &'a mut Loops) -> Self {
-        let windows = Windows::new(parts.project, parts.supervisor, parts.secrets);
+        let windows = Windows::new(parts.project, parts.supervisor, parts.secrets, parts.turns);
         Self {
             parts,
             checker,
@@ -74,7 +74,7 @@ impl<'a> Attendant<'a> {
                 done = &mut check, if is_checking => {
                     done?;
                     if self.running.is_none() && self.windows.has_seen_a_request() {
-                        turns.end(self.windows.is_command_left_running()).await?;
+                        turns.end().await?;
                     }
                 }
                 Some(error) = OptionFuture::from(self.shared.as_mut().map(SharedSandbox::death)) => return Err(error),
@@ -144,7 +144,7 @@ impl<'a> Attendant<'a> {
             self.windows.after_calls_during_check();
         } else {
             self.windows.after_calls().await?;
-            turns.end(self.windows.is_command_left_running()).await?;
+            turns.end().await?;
         }
         secrets.learn(project).await?;
 

@@ -27,7 +27,7 @@ use guard::Occupant;
 use protocol::text::{head, tail};
 use protocol::{Context, Error, ErrorCode, OrLog, Result, blocking};
 use task::journal::Entry;
-use task::{Ending, RunDir, Unfinished};
+use task::{Ending, Feedback, RunDir, Unfinished};
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
@@ -118,23 +118,21 @@ impl<'a> Subagent<'a> {
 
     /// Waits for the task's turn to act, widens the scope as feedback asks, and takes what the subagent has not been told yet.
     async fn take_news(&mut self) -> Result<News> {
-        let Parts { journal, project, turns, job, supervisor, .. } = self.parts;
+        let Parts { journal, project, turns, supervisor, .. } = self.parts;
         project.begin_idle().await?;
         with_clock_stopped(&self.deadline, turns.begin()).await?;
         let siblings = prompt::siblings(&turns.new_siblings().await?);
         // More feedback can come while the scope is being widened.
         for at in 0.. {
-            let added = journal.state().unseen_feedback().get(at).map(|it| it.added_paths.clone());
-            let Some(added) = added.filter(|_| supervisor.stop.cause().is_none()) else { break };
-            if !added.is_empty() {
-                let locks = job.probe.locks;
-                turns.announce().await?;
-                project.with(move |timeline| timeline.widen(&added, locks)).await?;
+            let feedback = journal.state().undelivered_feedback().get(at).cloned();
+            let Some(feedback) = feedback.filter(|_| supervisor.stop.cause().is_none()) else { break };
+            if !feedback.added_paths.is_empty() {
+                self.widen(feedback).await?;
             }
         }
         let state = journal.state();
         let news = News {
-            feedback: prompt::steering(state.unseen_feedback()),
+            feedback: prompt::steering(state.undelivered_feedback()),
             remarks: siblings + &state.steering.concat(),
         };
         let has_message = state.has_message_for_subagent();
@@ -143,6 +141,21 @@ impl<'a> Subagent<'a> {
             journal.append(Entry::SteeringDelivered);
         }
         Ok(news)
+    }
+
+    /// Paths that cannot be saved or protected are left out, and the task goes on.
+    async fn widen(&self, Feedback { request_id, added_paths, .. }: Feedback) -> Result<()> {
+        let Parts { journal, project, turns, job, .. } = self.parts;
+        let locks = job.probe.locks;
+        turns.announce().await?;
+        match project.with(move |timeline| timeline.widen(&added_paths, locks)).await {
+            Err(error) if matches!(error.code, ErrorCode::ScopeTooLarge | ErrorCode::SandboxUnavailable) => {
+                journal.append(Entry::WideningRefused(request_id));
+                journal.note(format!("The paths of add_paths were not added. {error}"));
+                Ok(())
+            }
+            widened => widened,
+        }
     }
 
     /// Why the turn that has just ended has not finished the work, and the nudge that might mend that.

@@ -13,6 +13,7 @@ use super::activity::Activity;
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
+use crate::turn_taking::TurnTaking;
 
 /// Codex reports a command's end a moment before its sandbox has gone. A request waits up to this long for
 /// that, so that the time of the model's thinking is not taken for the command's.
@@ -38,6 +39,7 @@ pub struct Windows<'a> {
     project: &'a Project,
     supervisor: &'a Supervisor,
     secrets: &'a Secrets,
+    turns: &'a TurnTaking,
     state: State,
     /// Whether the latest step is one command in the foreground, with nothing left running before it.
     is_step_alone: bool,
@@ -48,11 +50,17 @@ pub struct Windows<'a> {
 }
 
 impl<'a> Windows<'a> {
-    pub fn new(project: &'a Project, supervisor: &'a Supervisor, secrets: &'a Secrets) -> Self {
+    pub fn new(
+        project: &'a Project,
+        supervisor: &'a Supervisor,
+        secrets: &'a Secrets,
+        turns: &'a TurnTaking,
+    ) -> Self {
         Self {
             project,
             supervisor,
             secrets,
+            turns,
             state: State::NoRequestYet,
             is_step_alone: true,
             activity: Activity::none(),
@@ -151,7 +159,8 @@ impl<'a> Windows<'a> {
         let mut commands = self.supervisor.live_processes().await;
         commands.retain(|process| !bystanders.contains(process));
         let has_ended = commands.is_empty();
-        if let Some(time) = self.activity.look(commands).await? {
+        let busy = self.activity.look(commands).await?;
+        if let Some(time) = busy.clone() {
             self.project.note_busy(time, has_ended).await?;
         }
         if has_ended {
@@ -159,7 +168,7 @@ impl<'a> Windows<'a> {
             self.live_scripts.clear();
             self.project.begin_idle().await?;
         }
-        Ok(())
+        if busy.is_some() { self.turns.note_busy().await } else { Ok(()) }
     }
 
     /// A call as the list of steps shows it.
