@@ -49,6 +49,7 @@ jobs:
       - run: cargo test --workspace
         env:
           DEEPSEEK_SUBAGENT_TEST_GO: "1"
+          DEEPSEEK_SUBAGENT_TEST_BROWSER: "1"
 
   package:
     strategy:

@@ -83,6 +83,16 @@ impl Series {
         Self { histories: record.manifest.histories.iter().filter_map(later_part).collect(), contents }
     }
 
+    /// One step of a record, as it was made.
+    pub fn of_step(record: &Record, step: StepNumber) -> Self {
+        let mut series = Self::after(record, StepNumber(step.0.saturating_sub(1)));
+        series.histories.retain_mut(|history| {
+            history.edits.retain(|edit| edit.step == step && edit.attribution.is_in_diff());
+            history.edits.last().map(|last| history.end = last.after.clone()).is_some()
+        });
+        series
+    }
+
     /// Calls `visit` with each file in the diff whose contents are stored and are small enough to show.
     pub fn for_each_rewrite(&self, mut visit: impl FnMut(Rewrite)) -> Result<(), Error> {
         let load = |state: &State| match state {

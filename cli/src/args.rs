@@ -54,8 +54,26 @@ pub enum Command {
         #[arg(long)]
         chain: bool,
     },
-    /// List a task's numbered steps
-    Log(Which),
+    /// Print a task's transcript: its numbered steps
+    Log {
+        #[command(flatten)]
+        which: Which,
+        /// Go on until the task ends
+        #[arg(short, long)]
+        follow: bool,
+        /// With the model's reasoning, the output of every command, and each step's cost
+        #[arg(long)]
+        full: bool,
+    },
+    /// Serve the review page on this machine, until Ctrl-C
+    Ui {
+        /// [default: any free one]
+        #[arg(long, value_name = "N")]
+        port: Option<u16>,
+        /// Only print the address
+        #[arg(long)]
+        no_open: bool,
+    },
     /// Print what the subagent was told
     Prompt(Which),
     /// Stop a task; its edits stay

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use console::truncate_str;
 use jiff::tz::TimeZone;
-use protocol::calls::{Collect, GetSpend, List, Spend};
+use protocol::calls::{Collect, GetReplyBytes, GetSpend, List, Spend};
 use protocol::{Result, TaskSummary, wire_name};
 
 use crate::app::{App, Exit};
@@ -24,7 +24,12 @@ pub async fn list(app: &App, dir: Option<PathBuf>, limit: u32) -> Result<Exit> {
 
 pub async fn usage(app: &App, days: u32) -> Result<Exit> {
     let rows = app.client.call(&GetSpend { days }).await?.value;
-    app.format.report(&rows, |rows| spend_table(rows)).map(|()| Exit::Success)
+    let reply_bytes = app.client.call(&GetReplyBytes { days }).await?.value;
+    let text = |rows: &Vec<Spend>| match ui::spending_in_words(rows, reply_bytes) {
+        Some(words) => format!("{}\n{words}\n", spend_table(rows)),
+        None => spend_table(rows),
+    };
+    app.format.report(&rows, text).map(|()| Exit::Success)
 }
 
 pub async fn gc(app: &App) -> Result<Exit> {

@@ -8,6 +8,7 @@ mod credentials;
 mod doctor;
 mod history;
 mod live;
+mod page;
 mod registration;
 mod revert;
 mod review;
@@ -25,6 +26,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use protocol::calls::Audience;
+use protocol::transcript::Detail;
 use protocol::{Client, ConfigDir, Context, ErrorCode, Result};
 
 use app::{App, Exit};
@@ -65,7 +67,10 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Show(which) => tasks::show(app, &which).await,
         Command::Watch(which) => live::watch(app, subject::reference(app, &which).await?).await,
         Command::Diff { which, path, chain } => review::diff(app, &which, path, chain).await,
-        Command::Log(which) => review::log(app, &which).await,
+        Command::Log { which, follow, full } => {
+            review::log(app, &which, follow, if full { Detail::Full } else { Detail::Brief }).await
+        }
+        Command::Ui { port, no_open } => page::serve(app, port, !no_open).await,
         Command::Prompt(which) => review::prompt(app, &which).await,
         Command::Cancel(which) => tasks::cancel(app, &which).await,
         Command::Revert(revert) => revert::revert(app, revert).await,

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use console::{Term, style, truncate_str};
+use console::Style;
 use indicatif::{ProgressBar, ProgressStyle};
 use protocol::calls::{Progress, Watch};
-use protocol::{Activity, Context, Result, TaskView};
+use protocol::transcript::{Detail, Event, Kind, Numbering};
+use protocol::{Context, Result, TaskView};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::{App, Exit};
-use crate::terminal::{Format, complain, count, money, one_line};
+use crate::terminal::{Format, complain, count, money, safe};
 use crate::verdict;
 
 /// The runner's heartbeat answers each call long before this; it bounds the wait for a stopped service.
@@ -21,8 +22,12 @@ pub async fn watch(app: &App, task_id: String) -> Result<Exit> {
     spinner
         .set_style(ProgressStyle::with_template("{spinner:.cyan} {wide_msg}").context("draw the live view")?);
     spinner.enable_steady_tick(Duration::from_millis(100));
+    let show = |event: &Event, line: &str| {
+        complain(&style_of(event).for_stderr().apply_to(line).to_string());
+        Ok(())
+    };
     let ended = tokio::select! {
-        task = follow(app, task_id.clone(), &spinner) => Some(task),
+        task = follow(app, task_id.clone(), Detail::Brief, &spinner, show) => Some(task),
         _ = interrupt.recv() => None,
     };
     spinner.finish_and_clear();
@@ -37,15 +42,23 @@ pub async fn watch(app: &App, task_id: String) -> Result<Exit> {
     Ok(Exit::success_if(task.outcome.status.is_success()))
 }
 
-async fn follow(app: &App, task_id: String, spinner: &ProgressBar) -> Result<TaskView> {
-    let (mut call, mut wait) = (Watch { task_id, seen: 0 }, Duration::ZERO);
+/// Passes each line of the transcript to `show` as it comes.
+pub async fn follow(
+    app: &App,
+    task_id: String,
+    detail: Detail,
+    spinner: &ProgressBar,
+    show: impl Fn(&Event, &str) -> Result<()>,
+) -> Result<TaskView> {
+    let (mut call, mut wait, mut numbering) =
+        (Watch { task_id, seen: 0 }, Duration::ZERO, Numbering::default());
     loop {
-        let Progress { task, activities, files_edited, seen } =
-            app.client.call_waiting(&call, wait).await?.value;
+        let Progress { task, events, files_edited, seen } = app.client.call_waiting(&call, wait).await?.value;
         (call.seen, wait) = (seen, WAIT);
-        for line in activities.iter().filter(|_| app.format == Format::Text).filter_map(log_line) {
-            let width = Term::stderr().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
-            spinner.suspend(|| complain(&truncate_str(&line, width, "…")));
+        for event in events.iter().filter(|_| app.format == Format::Text) {
+            for line in numbering.lines(event, detail) {
+                spinner.suspend(|| show(event, &safe(&line)))?;
+            }
         }
         if task.outcome.status.has_ended() {
             return Ok(task);
@@ -61,13 +74,13 @@ async fn follow(app: &App, task_id: String, spinner: &ProgressBar) -> Result<Tas
     }
 }
 
-/// The subagent's remarks show beside the spinner, and its last one in the verdict.
-fn log_line(activity: &Activity) -> Option<String> {
-    let line = style(one_line(&activity.to_string())).for_stderr();
-    match activity {
-        Activity::Command(_) => Some(line.to_string()),
-        Activity::Edit(_) => Some(line.green().to_string()),
-        Activity::Phase(_) => Some(line.dim().to_string()),
-        Activity::Message(_) => None,
+pub fn style_of(event: &Event) -> Style {
+    match event.kind {
+        _ if event.has_failed() => Style::new().red(),
+        Kind::Changed => Style::new().green(),
+        Kind::Message => Style::new().cyan(),
+        Kind::Feedback | Kind::Nudge => Style::new().yellow(),
+        Kind::Reasoning | Kind::Output | Kind::Wait => Style::new().dim(),
+        _ => Style::new(),
     }
 }

@@ -4,14 +4,17 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use console::style;
+use indicatif::ProgressBar;
+use protocol::Result;
 use protocol::calls::{Call, GetDiff, GetPrompt, GetSteps, Page};
-use protocol::{Result, Step};
+use protocol::transcript::{Detail, Event, as_text};
 use serde_json::json;
 
 use crate::app::{App, Exit};
 use crate::args::Which;
+use crate::live;
 use crate::subject::Subject;
-use crate::terminal::{Format, complain, print_if_read, safe, typed_path};
+use crate::terminal::{Format, complain, print, print_if_read, safe, typed_path};
 
 pub async fn diff(app: &App, which: &Which, path: Option<PathBuf>, chain: bool) -> Result<Exit> {
     let subject = Subject::find_edit(app, which).await?;
@@ -34,16 +37,23 @@ pub async fn prompt(app: &App, which: &Which) -> Result<Exit> {
     print_whole(app, &subject, &prompt, safe)
 }
 
-pub async fn log(app: &App, which: &Which) -> Result<Exit> {
+pub async fn log(app: &App, which: &Which, follows: bool, detail: Detail) -> Result<Exit> {
     let subject = Subject::find(app, which).await?;
-    let steps = app.client.call(&GetSteps { task_id: subject.task_id.to_string() }).await?.value;
+    let task_id = subject.task_id.to_string();
+    if follows {
+        let show = |event: &Event, line: &str| print(&format!("{}\n", live::style_of(event).apply_to(line)));
+        if app.format == Format::Text {
+            print(&format!("{}\n", subject.heading()))?;
+        }
+        live::follow(app, task_id.clone(), detail, &ProgressBar::hidden(), show).await?;
+        if app.format == Format::Text {
+            return Ok(Exit::Success);
+        }
+    }
+    let steps = app.client.call(&GetSteps { task_id }).await?.value;
     app.format.report(&steps, |steps| {
-        let lines: String = steps.iter().map(Step::to_string).collect();
-        format!(
-            "{}\n{}",
-            subject.heading(),
-            if lines.is_empty() { "No steps.\n".into() } else { safe(&lines) }
-        )
+        let text = if steps.is_empty() { "No steps.\n".into() } else { safe(&as_text(steps, detail)) };
+        format!("{}\n{text}", subject.heading())
     })?;
     Ok(Exit::Success)
 }

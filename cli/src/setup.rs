@@ -36,6 +36,7 @@ const OUR_FILES: &[&str] = &[
     "ledger",
     "probes",
     "turns",
+    "replies",
     "placeholder.seed",
 ];
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use comfy_table::{CellAlignment, Table};
 use console::style;
+pub use protocol::money;
 use protocol::{Context, Error, Result, wire_name};
 use serde::Serialize;
 
@@ -92,14 +93,6 @@ pub fn table(header: &[&str], numbers: &[&str], rows: impl Iterator<Item = Vec<S
         _ => format!("{}\n", line.trim_end()),
     };
     table.lines().enumerate().map(heading_or_row).collect()
-}
-
-pub fn money(usd: Option<f64>) -> String {
-    match usd {
-        None => "-".into(),
-        Some(usd) if usd > 0.0 && usd < 0.0001 => "<$0.0001".into(),
-        Some(usd) => format!("${usd:.4}"),
-    }
 }
 
 /// With `~` for the home directory.

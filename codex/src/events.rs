@@ -1,11 +1,10 @@
-//! The lines of `codex exec --json`. They feed the live view and the summary, never the audit.
+//! The lines of `codex exec --json`. They feed hints and the summary, never the audit.
 
 use serde::Deserialize;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     ThreadStarted(String),
-    Command(String),
     /// With its output.
     CommandFailed(String),
     Message(String),
@@ -29,7 +28,6 @@ struct Raw {
 struct Item {
     #[serde(rename = "type")]
     kind: String,
-    command: String,
     exit_code: Option<i32>,
     aggregated_output: String,
     text: String,
@@ -46,7 +44,6 @@ pub fn parse_event(line: &[u8]) -> Option<Event> {
     let Raw { kind, thread_id, item, error } = serde_json::from_slice(line).ok()?;
     Some(match (&*kind, &*item.kind) {
         ("thread.started", _) => Event::ThreadStarted(thread_id),
-        ("item.started", "command_execution") => Event::Command(without_shell(&item.command).to_owned()),
         ("item.completed", "command_execution") if item.exit_code != Some(0) => {
             Event::CommandFailed(item.aggregated_output)
         }
@@ -55,13 +52,4 @@ pub fn parse_event(line: &[u8]) -> Option<Event> {
         ("turn.failed", _) => Event::TurnFailed(error.message),
         _ => return None,
     })
-}
-
-/// `ls -l` for `/bin/bash -c 'ls -l'`.
-fn without_shell(command: &str) -> &str {
-    let script = command
-        .split_once("sh -c ")
-        .filter(|(shell, _)| !shell.contains(' '))
-        .map_or(command, |(_, script)| script);
-    ['\'', '"'].iter().find_map(|&quote| script.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(script)
 }

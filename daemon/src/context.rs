@@ -1,6 +1,7 @@
 //! What the answer to a request can draw on.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use protocol::ConfigDir;
 use protocol::calls::{Audience, Caller, DaemonInfo};
@@ -25,6 +26,7 @@ pub struct Daemon {
     pub admission: Mutex<()>,
     /// One probe at a time, so that a burst of first tasks runs only one.
     pub probing: Mutex<()>,
+    pub unrecorded_reply_bytes: AtomicU64,
 }
 
 impl Daemon {

@@ -4,7 +4,7 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use changes::{Baseline, Record, Series, shown};
+use changes::{Baseline, Record, Series, StepNumber, shown};
 use guard::explain;
 use protocol::calls::{GetDiff, Page, Reply};
 use protocol::{ConfigDir, Context, Error, ErrorCode, Result, TaskId, blocking};
@@ -39,8 +39,13 @@ pub async fn diff(daemon: Arc<Daemon>, call: GetDiff, request: RequestContext) -
 
     let dir = daemon.dir.clone();
     let is_stored = running.is_none() && call.chain != Some(true);
+    if call.step.is_some() && running.is_some() {
+        return Err(lookup::still_running(id));
+    }
     blocking(move || {
-        if is_stored {
+        if let Some(step) = call.step {
+            step_page(&dir.run(id), StepNumber(step), &path, &page)
+        } else if is_stored {
             stored_page(&dir.run(id), &path, &page)
         } else {
             joined_page(&dir, id, &tasks, &path, &page)
@@ -57,6 +62,16 @@ fn stored_page(run: &Path, path: &Path, page: &PageRequest) -> Result<Reply<Page
     let ranges = Record::open(run).map_err(explain)?.map(|record| record.diff_range(path));
     let ranges = ranges.filter(|ranges| !ranges.is_empty()).ok_or_else(|| nothing_at(path))?;
     page.read(&Record::diff_path(run), Some(ranges))
+}
+
+fn step_page(run: &Path, step: StepNumber, path: &Path, page: &PageRequest) -> Result<Reply<Page>> {
+    let draft = tempfile::NamedTempFile::new_in(run).context("write the diff")?;
+    if let Some(record) = Record::open(run).map_err(explain)? {
+        Series::of_step(&record, step)
+            .write_diff(path, BufWriter::new(draft.as_file()), draft.path())
+            .map_err(explain)?;
+    }
+    page.read(draft.path(), None)
 }
 
 /// A page of the net diff of `tasks`, the last of which is `id` and may be running. The first page works

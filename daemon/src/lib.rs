@@ -19,6 +19,7 @@ mod overview;
 mod paging;
 mod permission;
 mod records;
+mod reply_sizes;
 mod results;
 mod retention;
 mod reversions;
@@ -82,8 +83,14 @@ pub async fn run(dir: &ConfigDir, mode: Mode) -> Result<Exit> {
     tracing::info!(version = protocol::VERSION, pid = std::process::id(), ?mode, "started");
 
     let tasks = Supervisor::new(dir.clone(), handover.program().to_owned());
-    let daemon =
-        Arc::new(Daemon { dir, mode, tasks, admission: Default::default(), probing: Default::default() });
+    let daemon = Arc::new(Daemon {
+        dir,
+        mode,
+        tasks,
+        admission: Default::default(),
+        probing: Default::default(),
+        unrecorded_reply_bytes: Default::default(),
+    });
     // If the database cannot be opened, that is logged, each request says why, and cancels still work.
     let opening = Arc::clone(&daemon.tasks);
     tokio::spawn(async move { opening.db().await.is_ok() });

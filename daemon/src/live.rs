@@ -5,15 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
-use protocol::calls::Progress;
+use protocol::text::head;
+use protocol::transcript::{Detail, Event};
 use protocol::{Activity, Status, TaskId, TaskView};
 use task::journal::{Entry, Line};
+use task::transcript::Transcriber;
 use task::verdict::{self, Verdict};
 use task::{Identity, RunDir, Stage, State};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-const KEPT_ACTIVITIES: usize = 300;
+const KEPT_EVENTS: usize = 50;
+const RECENT_STEPS: usize = 4;
+const RECENT_STEP_BYTES: usize = 120;
 
 #[derive(Default)]
 pub struct LiveTasks(Mutex<HashMap<TaskId, Arc<LiveTask>>>);
@@ -52,8 +56,10 @@ impl LiveTasks {
 #[derive(Default)]
 struct News {
     state: State,
-    activities: VecDeque<Activity>,
-    activity_count: u64,
+    transcriber: Transcriber,
+    /// The latest ones.
+    events: VecDeque<Event>,
+    event_count: u64,
     edited: HashSet<String>,
     /// Changed files that a collapsed list does not name.
     edited_unnamed: usize,
@@ -65,12 +71,12 @@ impl News {
             self.edited.extend(paths.iter().cloned());
             self.edited_unnamed += count.saturating_sub(paths.len());
         }
-        if let Some(activity) = line.entry.activity() {
-            if self.activities.len() == KEPT_ACTIVITIES {
-                self.activities.pop_front();
+        for event in self.transcriber.events_of(&line.entry) {
+            if self.events.len() == KEPT_EVENTS {
+                self.events.pop_front();
             }
-            self.activities.push_back(activity);
-            self.activity_count += 1;
+            self.events.push_back(event);
+            self.event_count += 1;
         }
         self.state.apply(line);
     }
@@ -132,10 +138,10 @@ impl LiveTask {
         self.verdict()
     }
 
-    /// Waits for the next journal entry or the end, unless there is activity past `seen` already.
+    /// Waits for the next journal entry or the end, unless there are events past `seen` already.
     pub async fn await_news(&self, seen: u64, deadline: Instant) {
         let mut news = self.news.subscribe();
-        if news.borrow().activity_count <= seen {
+        if news.borrow().event_count <= seen {
             tokio::select! {
                 _ = news.changed() => {}
                 _ = self.verdict_by(deadline) => {}
@@ -145,7 +151,7 @@ impl LiveTask {
 
     /// The task as far as it has come.
     pub fn view(&self) -> TaskView {
-        let state = &self.news.borrow().state;
+        let News { state, events, .. } = &*self.news.borrow();
         let seconds_since =
             |then: Timestamp| Timestamp::now().duration_since(then).as_secs().max(0).cast_unsigned();
         let mut view = TaskView::new(self.identity.id, self.identity.parent, verdict::so_far(state));
@@ -157,20 +163,25 @@ impl LiveTask {
         view.elapsed_seconds = Some(seconds_since(self.identity.created_at));
         view.heartbeat_age_seconds = state.last_alive.map(seconds_since);
         view.last_activity = state.last_activity.as_ref().map(Activity::to_string);
+        let brief = |event: &Event| {
+            let line = event.lines(Detail::Brief).into_iter().next()?;
+            Some(format!("{} {}", event.step, head(line.trim_start(), RECENT_STEP_BYTES)))
+        };
+        view.recent_steps = events.iter().rev().filter_map(brief).take(RECENT_STEPS).collect();
+        view.recent_steps.reverse();
         view
     }
 
-    pub fn progress(&self, task: TaskView, seen: u64) -> Progress {
+    /// `None` if they are no longer all in memory.
+    pub fn events_after(&self, seen: u64) -> Option<Vec<Event>> {
         let news = self.news.borrow();
-        let unseen = usize::try_from(news.activity_count.saturating_sub(seen)).unwrap_or(usize::MAX);
-        let activities =
-            news.activities.iter().skip(news.activities.len().saturating_sub(unseen)).cloned().collect();
-        Progress {
-            task,
-            activities,
-            files_edited: news.edited.len() + news.edited_unnamed,
-            seen: news.activity_count,
-        }
+        let unseen = usize::try_from(news.event_count.saturating_sub(seen)).ok()?;
+        Some(news.events.iter().skip(news.events.len().checked_sub(unseen)?).cloned().collect())
+    }
+
+    pub fn files_edited(&self) -> usize {
+        let news = self.news.borrow();
+        news.edited.len() + news.edited_unnamed
     }
 }
 

@@ -56,12 +56,20 @@ pub async fn status(
     }))
 }
 
+/// In UTC.
+pub fn day_of(at: Timestamp) -> String {
+    Offset::UTC.to_datetime(at).date().to_string()
+}
+
+/// Of the last `days`, today included.
+pub fn first_day(days: u32) -> String {
+    let back = SignedDuration::from_hours(24 * i64::from(days.clamp(1, 36_500) - 1));
+    day_of(Timestamp::now().checked_sub(back).unwrap_or_default())
+}
+
 pub async fn spend(daemon: Arc<Daemon>, call: GetSpend, _: RequestContext) -> Result<Reply<Vec<Spend>>> {
-    let day = |at: Timestamp| Offset::UTC.to_datetime(at).date().to_string();
-    let back = SignedDuration::from_hours(24 * i64::from(call.days.clamp(1, 36_500) - 1));
     let db = daemon.tasks.db().await?;
-    let mut rows =
-        history::spend_since(db, &day(Timestamp::now().checked_sub(back).unwrap_or_default())).await?;
+    let mut rows = history::spend_since(db, &first_day(call.days)).await?;
     for task in history::unfinished(db).await? {
         let (Some(live), model) =
             (daemon.tasks.live.get(task.task_id), db::tasks::spec(db, task.task_id).await?.model)
@@ -69,7 +77,9 @@ pub async fn spend(daemon: Arc<Daemon>, call: GetSpend, _: RequestContext) -> Re
             continue;
         };
         let is_its = |row: &&mut Spend| {
-            row.day == day(task.created_at) && row.workspace_root == task.workspace_root && row.model == model
+            row.day == day_of(task.created_at)
+                && row.workspace_root == task.workspace_root
+                && row.model == model
         };
         if let Some(row) = rows.iter_mut().find(is_its) {
             let so_far = live.view().outcome;

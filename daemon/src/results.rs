@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::brevity::{MAX_JSON_BYTES, MAX_REPLY_BYTES};
 use crate::context::{Daemon, RequestContext};
 use crate::lookup::{self, Found, SHORT_WAIT};
+use crate::story;
 use crate::view::{MAX_ANSWER_BYTES, cut_answer, describe, note_collected};
 
 /// A full queue, and those that run before it.
@@ -90,10 +91,16 @@ pub async fn watch(daemon: Arc<Daemon>, call: Watch, request: RequestContext) ->
     }
     let found = lookup::find(&daemon.tasks, id, Instant::now()).await?;
     let task = describe(&daemon, found, request.audience).await.value;
-    Ok(Reply::from(match live {
-        Some(live) => live.progress(task, call.seen),
-        None => Progress { task, activities: Vec::new(), files_edited: 0, seen: call.seen },
-    }))
+    let events = match live.as_ref().and_then(|live| live.events_after(call.seen)) {
+        Some(events) => events,
+        None if task.expired => Vec::new(),
+        None => {
+            let events = story::read_steps(&daemon, id).await?.into_iter().flat_map(|step| step.events);
+            events.skip(usize::try_from(call.seen).unwrap_or(usize::MAX)).collect()
+        }
+    };
+    let (files_edited, seen) = (live.map_or(0, |live| live.files_edited()), call.seen + events.len() as u64);
+    Ok(Progress { task, events, files_edited, seen }.into())
 }
 
 pub async fn cancel(daemon: Arc<Daemon>, call: Cancel, request: RequestContext) -> Result<Reply<TaskView>> {

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::brevity::{MAX_JSON_BYTES, shorten};
 use crate::context::{Daemon, RequestContext};
 use crate::handover::Handover;
-use crate::{admission, diff, follow_up, listing, overview, results, retention, revert, story};
+use crate::{admission, diff, follow_up, listing, overview, reply_sizes, results, retention, revert, story};
 
 /// Above what the shim reads in one line, so that a long argument gets its own error.
 const MAX_REQUEST_BYTES: usize = 40 << 20;
@@ -41,6 +41,8 @@ pub async fn serve(
         .query(diff::diff)
         .query(story::prompt)
         .query(story::steps)
+        .query(story::request)
+        .query(reply_sizes::total)
         .query(overview::status)
         .query(listing::list)
         .query(listing::summary)
@@ -72,7 +74,7 @@ impl Routes {
             let answer = async {
                 let (call, request) = decode::<C>(body)?;
                 let audience = request.audience;
-                encode(method(daemon, call, request).await?, audience)
+                encode(method(Arc::clone(&daemon), call, request).await?, audience, &daemon)
             };
             match answer.await {
                 Ok(body) => (StatusCode::OK, body),
@@ -113,13 +115,16 @@ fn decode<C: Call>(body: Bytes) -> Result<(C, RequestContext)> {
     Ok((call, RequestContext { audience, caller: caller.unwrap_or_default(), deadline }))
 }
 
-fn encode<T: serde::Serialize>(reply: Reply<T>, audience: Audience) -> Result<Vec<u8>> {
+fn encode<T: serde::Serialize>(reply: Reply<T>, audience: Audience, daemon: &Arc<Daemon>) -> Result<Vec<u8>> {
     let encode = || {
         let mut value = serde_json::value::to_raw_value(&reply.value)?;
         if audience == Audience::Planner && value.get().len() > MAX_JSON_BYTES {
             let mut whole = serde_json::from_str(value.get())?;
             shorten(&mut whole);
             value = serde_json::value::to_raw_value(&whole)?;
+        }
+        if audience == Audience::Planner {
+            reply_sizes::record(daemon, value.get().len() + reply.text.as_ref().map_or(0, String::len));
         }
         serde_json::to_vec(&Reply { value, text: reply.text })
     };

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use protocol::calls::{GetPrompt, GetSteps, Page, Part, Reply};
-use protocol::{ErrorCode, Result, Status, Step, TaskId, blocking};
+use protocol::calls::{GetPrompt, GetRequest, GetSteps, Page, Part, Reply};
+use protocol::transcript::{Detail, Step, as_text};
+use protocol::{ErrorCode, Result, Status, TaskId, blocking};
 use task::RunDir;
 use task::journal::Reader;
 use tokio::time::Instant;
@@ -17,7 +18,7 @@ pub async fn prompt(daemon: Arc<Daemon>, call: GetPrompt, request: RequestContex
     let page = PageRequest::new(call.offset, call.limit, request.audience)?;
     let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
     if call.part == Some(Part::Log) {
-        return page.of_text(&read_steps(&daemon, id).await?.iter().map(Step::to_string).collect::<String>());
+        return page.of_text(&as_text(&read_steps(&daemon, id).await?, Detail::Brief));
     }
     if call.part == Some(Part::Answer) {
         let answer = lookup::find_ended(&daemon.tasks, id).await?.outcome.answer;
@@ -45,10 +46,16 @@ pub async fn steps(daemon: Arc<Daemon>, call: GetSteps, _: RequestContext) -> Re
     Ok(read_steps(&daemon, id).await?.into())
 }
 
-async fn read_steps(daemon: &Daemon, id: TaskId) -> Result<Vec<Step>> {
+pub async fn request(daemon: Arc<Daemon>, call: GetRequest, _: RequestContext) -> Result<Reply<String>> {
+    let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
+    let spec = db::tasks::spec(daemon.tasks.db().await?, id).await?;
+    Ok(spec.feedback.unwrap_or(spec.task).into())
+}
+
+pub async fn read_steps(daemon: &Daemon, id: TaskId) -> Result<Vec<Step>> {
     refuse_if_expired(daemon, id, "log").await?;
     let mut journal = Reader::new(&RunDir::new(&daemon.dir, id));
-    blocking(move || Ok(task::steps(journal.read_new()))).await
+    blocking(move || Ok(task::transcript::steps(journal.read_new()))).await
 }
 
 async fn refuse_if_expired(daemon: &Daemon, id: TaskId, wanted: &str) -> Result<()> {

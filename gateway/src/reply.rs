@@ -26,12 +26,22 @@ pub struct Events {
     pub ended: bool,
     is_compaction: bool,
     last_message: String,
+    reasoning: String,
 }
 
 impl Events {
     pub fn new(relay: Arc<Relay>, charge: PendingCharge, is_compaction: bool) -> Self {
         let (decoder, hold) = (SseDecoder::with_limit(MAX_EVENT_BYTES), Hold::default());
-        Self { relay, decoder, charge, hold, ended: false, is_compaction, last_message: String::new() }
+        Self {
+            relay,
+            decoder,
+            charge,
+            hold,
+            ended: false,
+            is_compaction,
+            last_message: String::new(),
+            reasoning: String::new(),
+        }
     }
 
     /// Whether the chunk completed an event.
@@ -63,6 +73,9 @@ impl Events {
                 if let Some(message) = message.filter(|message| !message.trim().is_empty()) {
                     self.last_message = message;
                 }
+                if event.item["type"] == "reasoning" {
+                    self.reasoning.extend([text_of(&event.item["content"]), text_of(&event.item["summary"])]);
+                }
                 self.hold.whole_item(data, &event.item);
             }
             "response.completed" => self.complete(&event.response.unwrap_or_default()),
@@ -81,8 +94,8 @@ impl Events {
     fn complete(&mut self, response: &Response) {
         let Usage { input_tokens, cached_input_tokens, output_tokens } = self.end(response);
         if !self.is_compaction {
-            let last_words = (!self.hold.has_calls()).then(|| std::mem::take(&mut self.last_message));
-            (self.relay.observer)(Report::Replied { last_words });
+            let [reasoning, message] = [&mut self.reasoning, &mut self.last_message].map(std::mem::take);
+            (self.relay.observer)(Report::Replied { reasoning, message, has_calls: self.hold.has_calls() });
         }
         let usage = json!({
             "input_tokens": input_tokens,

@@ -16,9 +16,12 @@ pub enum Report {
     Withheld {
         secrets: usize,
     },
-    /// A reply is complete. It has last words, perhaps empty ones, if it calls no tool and so ends the turn.
+    /// A reply is complete. If it calls no tool, it ends the turn.
     Replied {
-        last_words: Option<String>,
+        reasoning: String,
+        /// Its last one.
+        message: String,
+        has_calls: bool,
     },
     /// Queued or retrying, in words.
     Waiting(String),

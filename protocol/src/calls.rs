@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::lists::Totals;
 pub use crate::submit::{Continue, Effort, Implement, Investigate, TryCheck};
 use crate::task::is_default;
-use crate::{Activity, Error, ErrorCode, Step, TaskId, TaskSummary, TaskView, Usage};
+use crate::transcript::{Event, Step};
+use crate::{Error, ErrorCode, TaskId, TaskSummary, TaskView, Usage};
 
 /// The client's release.
 pub const VERSION_HEADER: &str = "x-client-version";
@@ -62,6 +63,8 @@ calls! {
     GetStatus: "status", true, 90 => Overview;
     List: "list", false, 90 => Vec<TaskSummary>;
     GetSpend: "spend", false, 90 => Vec<Spend>;
+    GetReplyBytes: "reply-bytes", false, 90 => u64;
+    GetRequest: "request", false, 90 => String;
     Collect: "collect", false, 1800 => Collected;
     Inspect: "inspect", true, 300 => Vec<Finding>;
     Ping: "ping", false, 15 => DaemonInfo;
@@ -159,8 +162,8 @@ pub struct Watch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
     pub task: TaskView,
-    /// What happened since `seen`; only the latest few hundred are kept.
-    pub activities: Vec<Activity>,
+    /// The transcript after its first `seen` events.
+    pub events: Vec<Event>,
     /// How many files the subagent has changed so far.
     pub files_edited: usize,
     pub seen: u64,
@@ -173,6 +176,9 @@ pub struct GetDiff {
     pub path: Option<String>,
     /// The net change of this task and those it continues.
     pub chain: Option<bool>,
+    /// Only what this step of an ended task did. Only the review page offers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
     pub offset: Option<u64>,
     pub limit: Option<u64>,
 }
@@ -316,6 +322,18 @@ pub struct GetSummary {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetSpend {
     pub days: u32,
+}
+
+/// How many bytes of replies planners have been sent over the last `days` UTC days.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetReplyBytes {
+    pub days: u32,
+}
+
+/// The whole text of a task, or of a follow-up's feedback.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetRequest {
+    pub task_id: String,
 }
 
 /// The tasks that started on one UTC day, in one project, with one model.

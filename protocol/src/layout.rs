@@ -112,6 +112,11 @@ impl ConfigDir {
         self.0.join("turns")
     }
 
+    /// One file per day, of the sizes of the replies to planners.
+    pub fn reply_sizes(&self) -> PathBuf {
+        self.0.join("replies")
+    }
+
     /// One file of charges per day.
     pub fn ledgers(&self) -> PathBuf {
         self.0.join("ledger")

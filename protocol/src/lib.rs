@@ -11,6 +11,7 @@ mod submit;
 mod task;
 mod task_id;
 pub mod text;
+pub mod transcript;
 
 pub use client::{Client, Connection};
 pub use error::{Context, Error, ErrorCode, OrLog, Result, blocking};

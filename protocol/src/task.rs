@@ -186,6 +186,14 @@ pub fn round_usd(cost: f64) -> f64 {
     (cost * 1e8).round() / 1e8
 }
 
+pub fn money(usd: Option<f64>) -> String {
+    match usd {
+        None => "-".into(),
+        Some(usd) if usd > 0.0 && usd < 0.0001 => "<$0.0001".into(),
+        Some(usd) => format!("${usd:.4}"),
+    }
+}
+
 /// The reply of every call that answers with one task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskView {
@@ -220,6 +228,9 @@ pub struct TaskView {
     pub heartbeat_age_seconds: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_activity: Option<String>,
+    /// The last few lines of its transcript, while it runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recent_steps: Vec<String>,
     #[serde(flatten, skip_deserializing)]
     pub totals: Totals,
 }
@@ -241,6 +252,7 @@ impl TaskView {
             elapsed_seconds: None,
             heartbeat_age_seconds: None,
             last_activity: None,
+            recent_steps: Vec::new(),
             totals: Totals::default(),
         }
     }
@@ -277,29 +289,6 @@ pub struct TaskSummary {
     /// For a follow-up: this task and those it continues, together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chain: Option<Chain>,
-}
-
-/// One reply of the model that ran tools, or one run of the check.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
-    /// What `to_step` takes.
-    pub step: u32,
-    /// Each call, briefly. The text may be the model's.
-    pub actions: Vec<String>,
-    /// The files in the diff that it changed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub changed: Vec<String>,
-}
-
-impl Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let changed = (!self.changed.is_empty()).then(|| format!("changed {}", self.changed.join(", ")));
-        let mut number = self.step.to_string();
-        for line in self.actions.iter().chain(&changed).flat_map(|text| text.lines()) {
-            writeln!(f, "{:>3}  {line}", std::mem::take(&mut number))?;
-        }
-        Ok(())
-    }
 }
 
 /// Something that a running task does. The text may be the model's.

@@ -105,7 +105,7 @@ impl Project {
             Occasion::Asked | Occasion::AskedBesideOthers => "running the check for the subagent",
             Occasion::AfterTurn => {
                 self.journal.append(Entry::CheckBegan(command.to_owned()));
-                return self.begin_step(begin, vec![format!("check: {command}")]).await;
+                return self.begin_step(begin, vec![format!("{}{command}", task::transcript::CHECK)]).await;
             }
         };
         self.journal.append(Entry::CheckIs(command.to_owned()));

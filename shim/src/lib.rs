@@ -1,6 +1,7 @@
 //! The stdio MCP server. It holds no state: each tool call becomes one request to the daemon.
 
 mod careless;
+mod progress;
 mod stdio;
 mod tools;
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::careless;
+use crate::{careless, progress};
 
 /// Declaring this capability makes Codex send its own sandbox with each call.
 pub const SANDBOX_META: &str = "codex/sandbox-state-meta";
@@ -44,11 +44,13 @@ struct Submitted {
 pub struct Tools {
     /// A bad environment is reported by each call: Codex drops a server that exits, in silence.
     client: Result<Client>,
+    dir: Result<ConfigDir>,
 }
 
 impl Tools {
     pub fn from_environment() -> Self {
-        Self { client: ConfigDir::locate().map(|dir| Client::new(dir, Audience::Planner)) }
+        let dir = ConfigDir::locate();
+        Self { client: dir.clone().map(|dir| Client::new(dir, Audience::Planner)), dir }
     }
 
     pub async fn call(
@@ -96,8 +98,14 @@ impl Tools {
         if wait.is_zero() || status.has_ended() {
             return Ok(reply);
         }
-        let result =
-            self.send(&calls::GetResult { task_id }, wait.saturating_sub(started.elapsed()), context).await;
+        let result = self
+            .wait(
+                &calls::GetResult { task_id: task_id.clone() },
+                &[task_id],
+                wait.saturating_sub(started.elapsed()),
+                context,
+            )
+            .await;
         // The planner must learn the task's id even if the wait fails.
         let Ok(mut result) = result else { return Ok(reply) };
         if replayed {
@@ -111,10 +119,10 @@ impl Tools {
         let wait = take_wait(&mut arguments, Duration::MAX, context)?;
         match parse(arguments)? {
             ResultArguments { task_id: Some(task_id), task_ids: None } => {
-                self.send(&calls::GetResult { task_id }, wait, context).await
+                self.wait(&calls::GetResult { task_id: task_id.clone() }, &[task_id], wait, context).await
             }
             ResultArguments { task_id: None, task_ids: Some(task_ids) } => {
-                self.send(&calls::GetResults { task_ids }, wait, context).await
+                self.wait(&calls::GetResults { task_ids: task_ids.clone() }, &task_ids, wait, context).await
             }
             _ => Err(ErrorCode::InvalidArguments.with("Give either task_id or task_ids.")),
         }
@@ -137,6 +145,26 @@ impl Tools {
             ..Caller::from_process()
         });
         self.client.as_ref().map_err(Clone::clone)?.send(call, wait, caller).await
+    }
+
+    /// Waits for tasks, and tells a client that has asked for progress what they are doing.
+    async fn wait<C: Call>(
+        &self,
+        call: &C,
+        task_ids: &[String],
+        wait: Duration,
+        context: &RequestContext<RoleServer>,
+    ) -> RawReply {
+        let progress = async {
+            if let (Ok(dir), Some(token)) = (&self.dir, context.meta.get_progress_token()) {
+                progress::report(dir, task_ids, token, &context.peer).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            reply = self.send(call, wait, context) => reply,
+            never = progress => never,
+        }
     }
 }
 

@@ -48,11 +48,20 @@ pub enum Entry {
     Thread(String),
     ConversationRejected,
     Activity(Activity),
-    /// A step begins. Each action is one tool call or the check, briefly.
+    /// A step begins. Each action is one tool call or the check.
     Step {
         number: u32,
         actions: Vec<String>,
     },
+    /// A reply is complete.
+    Said {
+        reasoning: String,
+        message: String,
+        has_calls: bool,
+    },
+    Results(Vec<CallResult>),
+    /// The subagent has stopped short, and is told this.
+    Nudged(String),
     /// A checkpoint has found that the subagent changed `count` files. A long list of paths is collapsed.
     Changed {
         step: u32,
@@ -112,18 +121,30 @@ pub enum Entry {
     },
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallResult {
+    /// Its place, from 1, if its step has several calls.
+    pub call: Option<usize>,
+    pub exit_code: Option<i32>,
+    pub is_refused_patch: bool,
+    /// Both ends of it.
+    pub output: String,
+}
+
 fn always() -> bool {
     true
 }
 
 impl Entry {
-    /// What the live view shows for it.
+    /// What a task is said to be doing after it.
     pub fn activity(&self) -> Option<Activity> {
         let phase = match self {
             Self::Activity(activity) => return Some(activity.clone()),
             Self::Changed { paths, .. } => {
                 return Some(Activity::Edit(protocol::text::head(&paths.join(", "), 200)));
             }
+            Self::Step { actions, .. } => protocol::text::head(actions.last()?, 200),
+            Self::Said { message, .. } if !message.is_empty() => protocol::text::head(message, 200),
             Self::Started => "saving the project".to_owned(),
             Self::TurnBegan => "the model is thinking".to_owned(),
             Self::CheckBegan(command) => format!("running the check: {command}"),

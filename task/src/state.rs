@@ -138,7 +138,11 @@ impl State {
             Entry::CheckIs(command) => self.check_command = command,
             Entry::Cancelling => self.enter(Phase::Cancelling),
             Entry::Stopped(ending) => self.stage = Stage::Running(Phase::Capturing(ending)),
-            Entry::Heartbeat | Entry::Activity(_) => {}
+            Entry::Heartbeat
+            | Entry::Activity(_)
+            | Entry::Said { .. }
+            | Entry::Results(_)
+            | Entry::Nudged(_) => {}
             Entry::Changed { .. } => self.checkpoints_with_work += 1,
             Entry::Step { number, .. } => self.last_step = number,
             Entry::Processes(members) => self.processes.members = members,

@@ -119,7 +119,8 @@ fn a_patch_in_the_wrong_wrapping_is_applied_as_a_step_of_its_own() {
     for number in 1..=6 {
         let (path, step) = (format!("src/{number}"), &steps[number - 1]);
         assert_eq!(world.read(&path), "say \"a\\b\"\n");
-        assert_eq!((&step["actions"], &step["changed"]), (&json!(["patch"]), &json!([path])));
+        let patch = step["events"].as_array().unwrap().iter().find(|event| event["kind"] == "patch").unwrap();
+        assert_eq!((&patch["text"], &step["changed"]), (&json!(path), &json!([path])));
     }
     assert_has(&world.last_output(), "*** Begin Patch");
     assert_each_request_extends_the_last(&world);

@@ -35,6 +35,7 @@ mod redaction;
 mod refusals;
 mod retention;
 mod revert;
+mod review_page;
 mod secrets;
 #[cfg(target_os = "linux")]
 mod shared_sandbox;
@@ -42,6 +43,7 @@ mod steering;
 mod stored_data;
 mod survival;
 mod toolchains;
+mod transcript;
 mod turns;
 mod undo_limits;
 mod undo_orders;

@@ -67,7 +67,7 @@ fn bad_arguments_are_refused_by_name() {
     shim.call("get_task_result", json!({ "task_id": "abcd", "wait_seconds": -1 }))
         .refused("invalid_arguments");
     for tool in ["get_task_result", "get_task_diff", "get_task_prompt", "cancel_task", "revert_task"] {
-        for task in ["5f0c4b1e-0000-4000-8000-000000000000", "%", "' OR 1 --", ""] {
+        for task in ["5f0c4b1e-0000-4000-8000-000000000000", "%", "' OR 1 --", "_"] {
             shim.ask(tool, task).refused("task_not_found");
         }
     }

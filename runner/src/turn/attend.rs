@@ -12,9 +12,9 @@ use task::journal::Entry;
 use tokio::time::Instant;
 
 use super::loops::{Loops, Progress};
-use super::refusals;
 use super::shared_sandbox::SharedSandbox;
 use super::windows::Windows;
+use super::{refusals, transcript};
 use crate::check::{Checker, Requests};
 use crate::parts::Parts;
 use crate::prompt;
@@ -150,6 +150,13 @@ impl<'a> Attendant<'a> {
 
         let mut corrected = Vec::new();
         if let Some((calls, work_before)) = self.running.take() {
+            if results.iter().any(refusals::is_refusal) {
+                let (calls, results) = (calls.clone(), results.clone());
+                corrected = project
+                    .with(move |timeline| Ok(refusals::corrections(&calls, &results, timeline.guard())))
+                    .await?;
+            }
+            journal.append(transcript::results(&secrets.redactor, &calls, &results, &corrected));
             let has_worked = journal.state().checkpoints_with_work > work_before;
             match self.loops.take(&calls, &results, has_worked, self.windows.is_command_left_running()) {
                 Progress::Fine => {}
@@ -159,12 +166,6 @@ impl<'a> Attendant<'a> {
                         stopped. Its changes so far are kept. Read its log, then continue with a hint or revert.";
                     return Err(ErrorCode::NoProgress.with(message));
                 }
-            }
-            if results.iter().any(refusals::is_refusal) {
-                let results = results.clone();
-                corrected = project
-                    .with(move |timeline| Ok(refusals::corrections(&calls, &results, timeline.guard())))
-                    .await?;
             }
         }
         if let Some(last) = results.last() {

@@ -12,11 +12,11 @@ use task::journal::{Entry, Journal};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStdout;
 
+use super::transcript;
 use crate::supervise::Supervisor;
 
 /// A longer line is read in pieces, which are no events.
 const MAX_EVENT_BYTES: u64 = 8 << 20;
-const MAX_ACTIVITY_BYTES: usize = 200;
 const MAX_SUMMARY_BYTES: usize = 8000;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
@@ -54,7 +54,9 @@ impl FromGateway {
             Report::Charged(charge) => journal.append(Entry::Charged(charge)),
             Report::Withheld { secrets } if secrets == journal.state().secrets_withheld => {}
             Report::Withheld { secrets } => journal.append(Entry::Withheld(secrets)),
-            Report::Replied { last_words } => {
+            Report::Replied { reasoning, message, has_calls } => {
+                journal.append(transcript::said(&redactor, &reasoning, &message, has_calls));
+                let last_words = (!has_calls).then_some(message);
                 set_summary(&journal, &redactor, last_words.as_deref().unwrap_or_default());
                 heard.latest().last_words = last_words;
             }
@@ -99,8 +101,7 @@ pub struct FromCodex {
 }
 
 impl FromCodex {
-    pub async fn follow(&mut self, stdout: ChildStdout, journal: &Journal, redactor: &Redactor) {
-        let brief = |text: &str| head(&redactor.mask(text), MAX_ACTIVITY_BYTES);
+    pub async fn follow(&mut self, stdout: ChildStdout, journal: &Journal) {
         let mut stdout = BufReader::new(stdout);
         loop {
             let mut line = Vec::new();
@@ -114,13 +115,7 @@ impl FromCodex {
             }
             match parse_event(&line) {
                 Some(Event::ThreadStarted(thread)) => journal.append(Entry::Thread(thread)),
-                Some(Event::Command(command)) => {
-                    journal.append(Entry::Activity(Activity::Command(brief(&command))))
-                }
-                Some(Event::Message(text)) if !text.trim().is_empty() => {
-                    journal.append(Entry::Activity(Activity::Message(brief(text.trim()))));
-                    self.last_message = text;
-                }
+                Some(Event::Message(text)) if !text.trim().is_empty() => self.last_message = text,
                 Some(Event::CommandFailed(output)) => {
                     self.failures = tail(
                         &format!("{}\n{}", self.failures, tail(&output, KEPT_FAILURE_BYTES)),

@@ -8,6 +8,7 @@ mod loops;
 mod overflow;
 mod refusals;
 mod shared_sandbox;
+mod transcript;
 mod windows;
 
 use std::cell::Cell;
@@ -107,7 +108,10 @@ impl<'a> Subagent<'a> {
                 continue;
             }
             match self.unfinished() {
-                Some((_, Some(wanted))) if !has_nudged => (nudge, has_nudged) = (wanted, true),
+                Some((_, Some(wanted))) if !has_nudged => {
+                    journal.append(Entry::Nudged(wanted.into()));
+                    (nudge, has_nudged) = (wanted, true);
+                }
                 unfinished => {
                     journal.append(Entry::Unfinished(unfinished.map(|(why, _)| why)));
                     return Ok(ending);
@@ -247,7 +251,7 @@ impl<'a> Subagent<'a> {
                 async move { stdin.write_all(prompt.as_bytes()).await.or_log("send Codex its prompt") };
             tokio::join!(
                 send,
-                said.follow(stdout, journal, &secrets.redactor),
+                said.follow(stdout, journal),
                 read_tail(stderr, &mut complaints, KEPT_STDERR_BYTES)
             );
         };

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use gateway::ToolCall;
 use protocol::Result;
-use protocol::text::head;
 use task::process::ProcessId;
 use timeline::{Call, Occasion};
 use tokio::time::Instant;
 
 use super::activity::Activity;
+use super::transcript;
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
@@ -18,8 +18,6 @@ use crate::turn_taking::TurnTaking;
 /// Codex reports a command's end a moment before its sandbox has gone. A request waits up to this long for
 /// that, so that the time of the model's thinking is not taken for the command's.
 const SANDBOX_EXIT: Duration = Duration::from_millis(100);
-
-const MAX_ACTION_BYTES: usize = 300;
 
 enum State {
     NoRequestYet,
@@ -113,7 +111,7 @@ impl<'a> Windows<'a> {
                 self.step_scripts.push(script.clone());
             }
         }
-        let actions = calls.iter().map(|call| self.action(call)).collect();
+        let actions = calls.iter().map(|call| transcript::action(&self.secrets.redactor, call)).collect();
         let calls = calls.into_iter().map(|call| match call {
             ToolCall::Patch { text, .. } => Call::Patch(text),
             ToolCall::Other { script, workdir } => Call::Command { script, workdir },
@@ -169,16 +167,5 @@ impl<'a> Windows<'a> {
             self.project.begin_idle().await?;
         }
         if busy.is_some() { self.turns.note_busy().await } else { Ok(()) }
-    }
-
-    /// A call as the list of steps shows it.
-    fn action(&self, call: &ToolCall) -> String {
-        match call {
-            ToolCall::Patch { .. } => "patch".into(),
-            ToolCall::Other { script, .. } if script.is_empty() => "wait for a command".into(),
-            ToolCall::Other { script, .. } => {
-                head(&format!("$ {}", self.secrets.redactor.mask(script)), MAX_ACTION_BYTES)
-            }
-        }
     }
 }

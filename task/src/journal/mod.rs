@@ -4,6 +4,6 @@
 mod reader;
 mod writer;
 
-pub use crate::entry::{Entry, FORMAT, Line};
+pub use crate::entry::{CallResult, Entry, FORMAT, Line};
 pub use reader::{Reader, read_state};
 pub use writer::Journal;

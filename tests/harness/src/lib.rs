@@ -1,6 +1,7 @@
 //! Drives the real programs as a user would, for the end-to-end tests and the benchmark.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+pub mod browser;
 pub mod files;
 mod mcp;
 pub mod processes;

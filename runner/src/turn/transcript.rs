@@ -1,0 +1,74 @@
+//! What the journal keeps of the model's words, its calls and their results. Each text is masked whole, and then cut.
+
+use gateway::{ToolCall, ToolResult};
+use protocol::text::{head, tail};
+use redact::Redactor;
+use task::journal::{CallResult, Entry};
+use task::transcript::{COMMAND, PATCH};
+
+const MAX_COMMAND_BYTES: usize = 8 << 10;
+const MAX_WORDS_BYTES: usize = 4 << 10;
+
+/// Of each end of an output.
+const KEPT_OUTPUT_BYTES: usize = 700;
+
+pub fn said(redactor: &Redactor, reasoning: &str, message: &str, has_calls: bool) -> Entry {
+    let kept = |text: &str| ends(&redactor.mask(text.trim()), MAX_WORDS_BYTES / 2);
+    Entry::Said { reasoning: kept(reasoning), message: kept(message), has_calls }
+}
+
+pub fn action(redactor: &Redactor, call: &ToolCall) -> String {
+    let action = match call {
+        ToolCall::Patch { text, .. } => {
+            let paths: Vec<String> =
+                timeline::in_patch(text).map(|path| changes::shown(path.as_ref())).collect();
+            format!("{PATCH}{}", if paths.is_empty() { "(no file)".into() } else { paths.join(", ") })
+        }
+        ToolCall::Other { script, .. } if script.is_empty() => "wait for a command".into(),
+        ToolCall::Other { script, .. } => format!("{COMMAND}{script}"),
+    };
+    head(&redactor.mask(&action), MAX_COMMAND_BYTES)
+}
+
+/// `corrected` are shown to the model in place of some of `results`. A patch that was applied needs no result.
+pub fn results(
+    redactor: &Redactor,
+    calls: &[ToolCall],
+    results: &[ToolResult],
+    corrected: &[ToolResult],
+) -> Entry {
+    let mut kept = Vec::new();
+    for (at, result) in results.iter().enumerate() {
+        let is_patch =
+            calls.iter().any(|call| matches!(call, ToolCall::Patch { id, .. } if *id == result.call_id));
+        let (exit_code, printed) = split_header(&result.output);
+        if is_patch && result.output.contains("Success.") {
+            continue;
+        }
+        let correction = corrected.iter().find(|other| other.call_id == result.call_id);
+        kept.push(CallResult {
+            call: (results.len() > 1).then_some(at + 1),
+            exit_code,
+            is_refused_patch: is_patch || correction.is_some(),
+            output: ends(&redactor.mask(correction.map_or(printed, |it| &it.output)), KEPT_OUTPUT_BYTES),
+        });
+    }
+    Entry::Results(kept)
+}
+
+/// Codex puts a few lines of its own before what a command has printed.
+fn split_header(result: &str) -> (Option<i32>, &str) {
+    let Some((header, printed)) = result.split_once("\nOutput:") else { return (None, result) };
+    let code = |line: &str| {
+        line.strip_prefix("Process exited with code ").or(line.strip_prefix("Exit code: "))?.parse().ok()
+    };
+    (header.lines().find_map(code), printed.strip_prefix('\n').unwrap_or(printed))
+}
+
+fn ends(text: &str, bytes_each: usize) -> String {
+    if text.len() <= 2 * bytes_each {
+        text.to_owned()
+    } else {
+        format!("{}\n{}", head(text, bytes_each), tail(text, bytes_each))
+    }
+}

@@ -1,0 +1,131 @@
+//! Reads a diff into files and numbered lines. The text may begin and end anywhere in a file.
+
+use std::ops::Range;
+
+#[derive(Debug, Default)]
+pub struct File<'a> {
+    /// As the diff spells it. Empty for the rest of a file that began earlier.
+    pub path: &'a str,
+    pub lines: Vec<Line<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The start of a hunk, or a remark about the file.
+    Remark,
+    Same,
+    Added,
+    Removed,
+}
+
+#[derive(Debug)]
+pub struct Line<'a> {
+    pub kind: Kind,
+    /// In the new file or, for a removed line, in the old.
+    pub number: Option<u64>,
+    pub text: &'a str,
+    /// The bytes that differ from the line which it replaces, or is replaced by.
+    pub differs: Range<usize>,
+}
+
+pub fn parse(diff: &str) -> Vec<File<'_>> {
+    let mut files = vec![File::default()];
+    let (mut numbers, mut is_in_header): ([Option<u64>; 2], bool) = ([None; 2], false);
+    for line in diff.split_terminator('\n') {
+        let remark = |text| Line { kind: Kind::Remark, number: None, text, differs: 0..0 };
+        if let Some(paths) = line.strip_prefix("diff --git ") {
+            files.push(File { path: new_path(paths), lines: Vec::new() });
+            is_in_header = true;
+            continue;
+        }
+        // A file that has no text diff is only named.
+        if let Some((what, path)) = line
+            .strip_prefix("# ")
+            .and_then(|rest| rest.split_once("): "))
+            .filter(|(what, _)| what.contains("not shown ("))
+        {
+            files.push(File { path, lines: vec![remark(&line[2..what.len() + 3])] });
+            continue;
+        }
+        let Some(file) = files.last_mut() else { continue };
+        let (kind, side) = match line.as_bytes().first() {
+            Some(b'@') => {
+                let start = |sign: char| line.split_once(sign)?.1.split([',', ' ']).next()?.parse().ok();
+                (numbers, is_in_header) = ([start('-'), start('+')], false);
+                (Kind::Remark, 0)
+            }
+            _ if is_in_header && ["--- ", "+++ ", "index "].iter().any(|start| line.starts_with(start)) => {
+                continue;
+            }
+            Some(b'+') => (Kind::Added, 1),
+            Some(b'-') => (Kind::Removed, 0),
+            Some(b' ') => (Kind::Same, 1),
+            _ => (Kind::Remark, 0),
+        };
+        if kind == Kind::Remark {
+            file.lines.push(remark(line));
+            continue;
+        }
+        file.lines.push(Line { kind, number: numbers[side], text: &line[1..], differs: 0..0 });
+        for (at, number) in numbers.iter_mut().enumerate() {
+            *number = number.map(|number| number + u64::from(at == side || kind == Kind::Same));
+        }
+    }
+    files.retain(|file| !file.path.is_empty() || !file.lines.is_empty());
+    files.iter_mut().for_each(|file| mark_differences(&mut file.lines));
+    files
+}
+
+/// The second of `a/OLD b/NEW`. A quoted path keeps its escapes, so it is shown and cannot be linked to.
+fn new_path(paths: &str) -> &str {
+    let half = paths.len() / 2;
+    let unrenamed = paths
+        .get(half..)
+        .and_then(|rest| rest.strip_prefix(" b/"))
+        .filter(|path| paths.get(2..half) == Some(path));
+    let quoted = || paths.rfind(" \"b/").map(|at| &paths[at + 1..]).filter(|_| paths.ends_with('"'));
+    unrenamed.or_else(quoted).or_else(|| Some(paths.rsplit_once(" b/")?.1)).unwrap_or(paths)
+}
+
+/// Pairs each run of removed lines with the added ones after it, if they are as many.
+fn mark_differences(lines: &mut [Line]) {
+    let is_one_change =
+        |a: &Line, b: &Line| a.kind == b.kind || (a.kind, b.kind) == (Kind::Removed, Kind::Added);
+    for change in lines.chunk_by_mut(is_one_change) {
+        let (removed, added) = change.split_at_mut(change.partition_point(|line| line.kind == Kind::Removed));
+        if removed.len() != added.len() {
+            continue;
+        }
+        for (old, new) in removed.iter_mut().zip(added) {
+            let bytes_of_equal = |pairs: &mut dyn Iterator<Item = (char, char)>| -> usize {
+                pairs.take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
+            };
+            let start = bytes_of_equal(&mut old.text.chars().zip(new.text.chars()));
+            let end =
+                bytes_of_equal(&mut old.text[start..].chars().rev().zip(new.text[start..].chars().rev()));
+            (old.differs, new.differs) = (start..old.text.len() - end, start..new.text.len() - end);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_get_their_numbers_and_what_differs_is_marked() {
+        let diff = "+rest\ndiff --git a/x b/y b/x b/y\n--- a/x b/y\n+++ b/x b/y\n@@ -7,2 +9,2 @@\n same\n--- 旧 x\n+++ 新 x\n\
+            # added, not shown (binary): a.png\n";
+        let files = parse(diff);
+        assert_eq!(files.iter().map(|file| file.path).collect::<Vec<_>>(), ["", "x b/y", "a.png"]);
+        let lines: Vec<_> = files[1].lines[1..]
+            .iter()
+            .map(|line| (line.kind, line.number, &line.text[line.differs.clone()]))
+            .collect();
+        assert_eq!(
+            lines,
+            [(Kind::Same, Some(9), ""), (Kind::Removed, Some(8), "-- 旧"), (Kind::Added, Some(10), "++ 新")]
+        );
+        assert_eq!(files[2].lines[0].text, "added, not shown (binary)");
+    }
+}
