@@ -77,6 +77,16 @@ impl Product {
     }
 
     /// Has the model write the [`AddedFile`] anew, and returns what it will hold.
+    /// The subagent copies a tree from outside the project over the project's.
+    pub fn script_copy(&mut self, from: &Path) {
+        self.world.configure(&format!(
+            "[projects.{}]\nreadable = [{}]",
+            json!(self.world.project),
+            json!(from)
+        ));
+        self.script(Step::shell(format!("cp -R '{}' .", from.join(TREE).display())));
+    }
+
     pub fn script_added_file(&self) -> String {
         let content = format!("{}\n", fastrand::u64(..));
         self.script(Step::add_file(AddedFile::PATH, &content));
@@ -150,4 +160,11 @@ fn runner_peak(world: &World, task: &str, ended: &Receiver<()>) -> Amount {
         peak = peak.max(peak_bytes(runner));
     }
     Amount::Bytes(peak.max(peak_bytes(runner)).expect("the runner ended before it was measured"))
+}
+
+/// The time that curl takes to get a page of the review site, which must hold `expected`.
+pub fn fetch_page(url: &str, expected: &str) -> Duration {
+    let (time, page) = timed(|| harness::succeed(harness::browser::curl().arg(url)));
+    assert!(page.contains(expected), "{page}");
+    time
 }

@@ -65,7 +65,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Check { which, start } => tasks::check(app, &which, &start).await,
         Command::List { dir, limit } => history::list(app, dir, limit).await,
         Command::Show(which) => tasks::show(app, &which).await,
-        Command::Watch(which) => live::watch(app, subject::reference(app, &which).await?).await,
+        Command::Watch(which) => live::watch(app, subject::reference(app, &which).await?, None).await,
         Command::Diff { which, path, chain } => review::diff(app, &which, path, chain).await,
         Command::Log { which, follow, full } => {
             review::log(app, &which, follow, if full { Detail::Full } else { Detail::Brief }).await

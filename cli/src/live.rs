@@ -16,14 +16,17 @@ use crate::verdict;
 /// The runner's heartbeat answers each call long before this; it bounds the wait for a stopped service.
 const WAIT: Duration = Duration::from_secs(60);
 
-pub async fn watch(app: &App, task_id: String) -> Result<Exit> {
+/// `hidden` is a kind of event that the result will repeat.
+pub async fn watch(app: &App, task_id: String, hidden: Option<Kind>) -> Result<Exit> {
     let mut interrupt = signal(SignalKind::interrupt()).context("handle Ctrl-C")?;
     let spinner = if app.format == Format::Json { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
     spinner
         .set_style(ProgressStyle::with_template("{spinner:.cyan} {wide_msg}").context("draw the live view")?);
     spinner.enable_steady_tick(Duration::from_millis(100));
     let show = |event: &Event, line: &str| {
-        complain(&style_of(event).for_stderr().apply_to(line).to_string());
+        if Some(event.kind) != hidden {
+            complain(&style_of(event).for_stderr().apply_to(line).to_string());
+        }
         Ok(())
     };
     let ended = tokio::select! {

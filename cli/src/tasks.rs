@@ -47,7 +47,11 @@ pub async fn ask(app: &App, ask: Ask) -> Result<Exit> {
         reasoning_effort: ask.limits.reasoning_effort.map(Into::into),
         max_cost_usd: ask.limits.max_cost_usd,
     };
-    started(app, app.client.call(&call).await?.value, &ask.submit).await
+    let task = app.client.call(&call).await?.value;
+    if ask.submit.detach {
+        return started(app, task, &ask.submit).await;
+    }
+    live::watch(app, task.task_id.to_string(), Some(protocol::transcript::Kind::Message)).await
 }
 
 pub async fn continue_task(app: &App, mut given: Continue) -> Result<Exit> {
@@ -113,7 +117,7 @@ fn missing(text: &str) -> Error {
 
 async fn started(app: &App, task: TaskView, submit: &Submit) -> Result<Exit> {
     if !submit.detach {
-        return live::watch(app, task.task_id.to_string()).await;
+        return live::watch(app, task.task_id.to_string(), None).await;
     }
     app.format.report(&task, |task| format!("{}\n", task.task_id)).map(|()| Exit::Success)
 }

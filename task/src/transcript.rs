@@ -57,8 +57,8 @@ impl Transcriber {
             }
             Entry::Changed { paths, .. } => vec![event(Kind::Changed, &paths.join(", "))],
             Entry::Checked(check) => vec![
-                Event { exit_code: check.exit_code, ..event(Kind::Output, &check.output_tail) },
                 event(Kind::Checked, &wire_name(&check.status)),
+                Event { exit_code: check.exit_code, ..event(Kind::Output, &check.output_tail) },
             ],
             Entry::Feedback(feedback) => vec![event(Kind::Feedback, &feedback.message)],
             Entry::Steered(message) | Entry::Nudged(message) => vec![event(Kind::Nudge, message)],

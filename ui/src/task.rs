@@ -36,7 +36,9 @@ async fn render(site: &Site, task_id: String, choice: &Choice) -> Result<Page> {
             h1.text { (title) }
             p.quiet {
                 (badge(task.outcome.status, task.reverted, task.partly_reverted)) " "
-                a href=(link(".", &[("project", &row.workspace_root.to_string_lossy())])) { (row.workspace_root.display()) }
+                a href=(link(".", &[("project", &row.workspace_root.to_string_lossy())])) title=(row.workspace_root.display()) {
+                    (row.workspace_root.file_name().unwrap_or_default().to_string_lossy())
+                }
                 " · " code { (task.task_id.short()) } " · " (local_time(row.created_at)) " · " (money(task.outcome.cost_usd))
                 @if let Some(parent) = task.parent_task_id { " · continues " a href={ "task/" (parent) } { (parent.short()) } }
             }

@@ -3,14 +3,15 @@
 use std::fs::File;
 use std::time::Duration;
 
+use harness::browser::ReviewPage;
 use harness::{KEY, files, succeed};
 use scripted::Step;
 use serde_json::{Value, json};
 
 use crate::inputs::{AddedFile, TREE, file_path, generate, generate_project, source_text};
-use crate::product::{Product, READY, assert_ready};
+use crate::product::{Product, READY, assert_ready, fetch_page};
 use crate::report::{Sizes, Target, note};
-use crate::timing::{interleaved, medians, timed};
+use crate::timing::{interleaved, median, medians, timed};
 
 const SIZES: Sizes = Sizes("small", "large");
 const QUERY_ROUNDS: usize = 11;
@@ -28,7 +29,7 @@ impl Case {
         let replacement = product.world.root.join("replacement");
         generate_project(&product.world.project, files);
         generate(&replacement, changed, |index| source_text(index, 41));
-        product.script(Step::shell(format!("cp -R '{}' .", replacement.join(TREE).display())));
+        product.script_copy(&replacement);
         let arguments = product.world.task(&[TREE], json!({ "task": TASK_WORD.repeat(task_words) }));
         Self { task: product.delegate(arguments, changed).id, product }
     }
@@ -52,7 +53,9 @@ pub fn run() {
     query_tools(&mut cases);
     query_commands(&mut cases);
     reverts(&mut cases);
+    review_and_commit(&mut cases);
     starts_and_cancels(&mut cases);
+    questions(&mut cases);
     installation(&mut cases);
     note(
         "Small is 1 file changed of 10. Large is 1,000 changed of 10,000, with a task of 30,000 characters. \
@@ -92,6 +95,7 @@ fn query_commands(cases: &mut [Case; 2]) {
         ("watch", ".c"),
         ("diff", "diff --git"),
         ("prompt", TASK_WORD.trim()),
+        ("log --full", "cp -R"),
         ("cancel", ".c"),
         ("revert --dry-run", "would restore"),
         ("usage", "total"),
@@ -139,6 +143,39 @@ fn reverts(cases: &mut [Case; 2]) {
             time
         })
     });
+}
+
+fn review_and_commit(cases: &mut [Case; 2]) {
+    let pages = cases.each_ref().map(|case| {
+        let page = ReviewPage::of(&case.product.world);
+        median(
+            (0..QUERY_ROUNDS).map(|_| fetch_page(&format!("{}task/{}", page.url, case.task), "Revert file")),
+        )
+    });
+    SIZES.compare("The task's review page", pages, Target::None);
+    for Case { product, task } in cases.iter_mut() {
+        product.cli(&["revert", task], "restored");
+        product.world.commit_all();
+        product.world.sh(
+            "git config user.name Someone; git config user.email someone@example.com; git config gc.auto 0",
+        );
+        product.cli(&["revert", task, "--reapply"], "restored");
+    }
+    command(cases, 1, "commit", "Committed", Target::None);
+}
+
+fn questions(cases: &mut [Case; 2]) {
+    in_turn(
+        cases,
+        [("`investigate`", Target::None), ("CLI `ask`", Target::None)],
+        |Case { product, .. }| {
+            let answer = format!("See {}:1.", file_path(0));
+            product.world.model.set_script(vec![Step::say(&answer), Step::say(&answer)]);
+            let request_id = fastrand::u64(..).to_string();
+            let question = json!({ "user_requested": true, "request_id": request_id, "workspace_root": product.world.project, "question": "Where?" });
+            [product.call("investigate", question, "answered").0, product.cli(&["ask", "Where?"], &answer).0]
+        },
+    );
 }
 
 fn starts_and_cancels(cases: &mut [Case; 2]) {

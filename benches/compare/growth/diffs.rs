@@ -31,7 +31,7 @@ impl Rewritten {
         generate(&project, count, |index| source_text(index, lines));
         generate(&replacement, count, |index| source_text(count + index, lines));
         let original = product.world.snapshot();
-        product.script(Step::shell(format!("cp -R '{}' .", replacement.join(TREE).display())));
+        product.script_copy(&replacement);
         let finished = product.delegate(product.task_in(&project, TREE), count);
 
         let (_, diff) = product.cli(&["diff", &finished.id], "diff --git");

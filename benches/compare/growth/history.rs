@@ -70,6 +70,11 @@ fn copies_of(task: &str, rows: usize) -> String {
 
 pub fn run() {
     let mut cases = [10_000, 100_000].map(Case::new);
+    let pages = cases.each_ref().map(|case| {
+        let page = harness::browser::ReviewPage::of(&case.product.world);
+        crate::timing::median((0..ROUNDS).map(|_| crate::product::fetch_page(&page.url, "ready for review")))
+    });
+    SIZES.compare("The review page's list", pages, Target::FLAT);
     let mut flat = |measure: &str, sample: fn(&mut Case) -> Duration| {
         SIZES.compare(measure, interleaved(ROUNDS, &mut cases, sample), Target::FLAT);
     };

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use codex::PREFLIGHT_PROFILE;
-use harness::{Mcp, World, eventually, files, tools};
+use harness::{Mcp, Setup, World, eventually, files, tools};
+use scripted::Model;
 use serde_json::json;
 
 use crate::peers::finished_turn;
@@ -29,7 +30,10 @@ struct Reading {
 }
 
 pub fn run() {
-    let world = World::new(Vec::new());
+    let world = World::with(
+        Setup { sandbox_per_command: true, ..Setup::default() },
+        Model::start(Vec::new()).unwrap(),
+    );
     install_instant_codex(&world);
     let mut shims: Vec<Mcp> = (0..PROJECTS).map(|_| world.shim()).collect();
     let [early, late] = [EARLY_TASKS, TASKS - EARLY_TASKS].map(|count| {
@@ -55,9 +59,9 @@ pub fn run() {
 /// The one probe of the sandbox still goes to the real Codex.
 fn install_instant_codex(world: &World) {
     let script = format!(
-        "#!/bin/sh\ncase \"$*\" in\n\
-         exec*) echo more >> file; echo '{}' ;;\n\
-         'sandbox -P {PREFLIGHT_PROFILE} '*) ;;\n\
+        "#!/bin/sh\ncase \"$CODEX_HOME $*\" in\n\
+         */runs/*' exec '*) echo more >> file; echo '{}' ;;\n\
+         */runs/*' sandbox -P {PREFLIGHT_PROFILE} '*) ;;\n\
          *) exec '{}' \"$@\" ;;\nesac\n",
         finished_turn(),
         tools::codex(tools::PINNED_CODEX).display()
