@@ -84,7 +84,7 @@ impl Product {
             json!(self.world.project),
             json!(from)
         ));
-        self.script(Step::shell(format!("cp -R '{}' .", from.join(TREE).display())));
+        self.script(Step::shell(format!("cp -R '{}' .", from.join(crate::inputs::TREE).display())));
     }
 
     pub fn script_added_file(&self) -> String {

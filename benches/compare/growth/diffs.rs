@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use harness::files;
-use scripted::Step;
 use serde_json::json;
 
 use crate::inputs::{LINE_BYTES, TREE, generate, source_text};

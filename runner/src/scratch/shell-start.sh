@@ -19,7 +19,9 @@ if [ -n "$CODEX_NETWORK_PROXY_ACTIVE" ]; then
 fi
 
 # Java ignores TMPDIR. It announces this variable at each start, so it is set only where it is needed.
-[ -w /tmp ] && [ ! -d /private/var/folders ] || export JAVA_TOOL_OPTIONS="$JAVA_TOOL_OPTIONS -Djava.io.tmpdir=$TMPDIR"
+if [ ! -w /tmp ] || [ -d /private/var/folders ]; then
+    export JAVA_TOOL_OPTIONS="$JAVA_TOOL_OPTIONS -Djava.io.tmpdir=$TMPDIR"
+fi
 
 # Models write for bash, where `echo ===` and a glob that matches nothing are no errors.
 [ -z "$ZSH_VERSION" ] || setopt no_equals no_nomatch sh_word_split
