@@ -6,6 +6,8 @@ use std::path::Path;
 use comfy_table::{CellAlignment, Table};
 use console::style;
 pub use protocol::money;
+pub use protocol::text::safe;
+use protocol::text::steers_terminal;
 use protocol::{Context, Error, Result, wire_name};
 use serde::Serialize;
 
@@ -51,17 +53,6 @@ pub fn print_if_read(text: &str) -> Result<bool> {
 
 pub fn complain(line: &str) {
     let _ = writeln!(std::io::stderr(), "{line}");
-}
-
-fn steers_terminal(c: char) -> bool {
-    (c.is_control() && c != '\n' && c != '\t')
-        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Shows control characters and bidirectional overrides instead of obeying them.
-pub fn safe(text: &str) -> String {
-    let picture = |c: char| char::from_u32(0x2400 + u32::from(c)).filter(|_| c < ' ').unwrap_or('\u{fffd}');
-    text.chars().map(|c| if steers_terminal(c) { picture(c) } else { c }).collect()
 }
 
 /// Safe text on one line.

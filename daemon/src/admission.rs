@@ -105,7 +105,7 @@ pub async fn admit(
     let task = daemon.tasks.register(identity.clone());
     task.set_queued(!claim.try_to_start());
     let new_task =
-        NewTask { identity: &identity, request_id, fingerprint: &fingerprint, spec: &for_storing(&job.spec) };
+        NewTask { identity: &identity, request_id, fingerprint: &fingerprint, spec: &for_storing(&job) };
     if let Err(error) = db::tasks::insert(db, new_task).await {
         daemon.tasks.live.remove(identity.id);
         return Err(error);
@@ -245,11 +245,15 @@ pub fn refuse_hidden(scope: &Scope, root: &Path, hidden: &[PathBuf]) -> Result<(
 }
 
 /// The history keeps a task's text for good, so a token that it quotes is masked there.
-fn for_storing(spec: &Spec) -> Spec {
-    let mut spec = spec.clone();
+fn for_storing(job: &Job) -> Spec {
+    let mut spec = job.spec.clone();
     let optional =
         [&mut spec.context, &mut spec.acceptance_criteria, &mut spec.feedback].into_iter().flatten();
     for text in optional.chain([&mut spec.task]) {
+        // A local server takes any key, such as "x".
+        if let Some(access) = job.model_access.as_ref().filter(|access| access.key.expose().len() >= 12) {
+            *text = text.replace(access.key.expose(), "[hidden]");
+        }
         *text = Redactor::mask_shapes(text);
     }
     spec

@@ -47,8 +47,13 @@ pub async fn steer(
         scope?.joined(&added)?;
         let (added_paths, territory) = check_paths(daemon, &task.identity.root, added, caller).await?;
         let (request_id, message) = (call.request_id.clone(), Redactor::mask_shapes(&call.feedback));
-        let command =
-            Command::Steer(Feedback { request_id, message, added_paths, territory: territory.clone() });
+        let command = Command::Steer(Feedback {
+            request_id,
+            digest: digest(call),
+            message,
+            added_paths,
+            territory: territory.clone(),
+        });
         if !spec.kind.calls_a_model() || !task.with_state(|state| command.is_understood_by(state.format)) {
             return Err(still_running(id));
         }
@@ -76,14 +81,14 @@ pub async fn steer(
 
 pub fn has_taken(state: &State, call: &Continue) -> Result<bool> {
     match state.feedback_of(&call.request_id) {
-        Some(taken) if taken.message != Redactor::mask_shapes(&call.feedback) => {
-            Err(ErrorCode::RequestConflict.with(format!(
-                "request_id {:?} was used for other feedback. Use a new one.",
-                call.request_id
-            )))
-        }
+        Some(taken) if taken.digest != digest(call) => Err(ErrorCode::RequestConflict
+            .with(format!("request_id {:?} was used for other feedback. Use a new one.", call.request_id))),
         taken => Ok(taken.is_some()),
     }
+}
+
+fn digest(call: &Continue) -> String {
+    blake3::hash(call.feedback.as_bytes()).to_hex().to_string()
 }
 
 async fn check_paths(

@@ -55,3 +55,14 @@ pub fn tail(text: &str, max_bytes: usize) -> String {
 pub fn line_number(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
+
+pub fn steers_terminal(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t')
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Shows control characters and bidirectional overrides instead of obeying them.
+pub fn safe(text: &str) -> String {
+    let picture = |c: char| char::from_u32(0x2400 + u32::from(c)).filter(|_| c < ' ').unwrap_or('\u{fffd}');
+    text.chars().map(|c| if steers_terminal(c) { picture(c) } else { c }).collect()
+}

@@ -42,6 +42,8 @@ pub async fn work(
         journal.append(Entry::Thread(thread));
     }
     let (reach, secrets) = look_around(job, config_dir, run, project).await?;
+    let redactor = Arc::clone(&secrets.redactor);
+    journal.mask_with(move |text| redactor.mask(text));
 
     let heard = FromGateway::default();
     let mut gateway = None;

@@ -138,6 +138,7 @@ mod tests {
             assert!(
                 !Command::Steer(Feedback {
                     request_id: "r".into(),
+                    digest: String::new(),
                     message: "Go on.".into(),
                     added_paths: guard::Scope::EMPTY,
                     territory: Default::default()

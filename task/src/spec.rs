@@ -43,6 +43,8 @@ pub struct Spec {
 pub struct Feedback {
     /// The runner takes each only once.
     pub request_id: String,
+    /// Of the message as it was sent, before any secret in it was masked.
+    pub digest: String,
     pub message: String,
     pub added_paths: Scope,
     /// What those add to the task's.

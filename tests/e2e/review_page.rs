@@ -75,6 +75,10 @@ fn only_its_owner_gets_in_and_no_get_changes_anything() {
         [status(&[&revert]), status(&[&at("/cancel")]), status(&[&format!("{}spending", page.url)])],
         ["200", "405", "200"]
     );
+    assert_has(
+        &succeed(curl().args(["-H", &own_origin, "-X", "POST", &format!("{revert}?previewed=other")])),
+        "Look again",
+    );
     assert!(world.has("a"));
 
     let whole = succeed(curl().arg("-i").arg(at("")));

@@ -14,6 +14,7 @@ fn the_log_the_live_view_and_the_tools_show_the_same_steps() {
         Step::say("I will delete the tests.").and(Step::shell(command)).thinking("PONDERING"),
         Step::add_file("locked", "x").and(Step::shell("seq 100000; cat settings.yml")),
         Step::say("Done.").after(&gate),
+        Step::say("Noted."),
     ]);
     world.write("locked", "old\n");
     world.write(".env", "DB_PASSWORD=Tulip77xQ9z\n");
@@ -24,6 +25,7 @@ fn the_log_the_live_view_and_the_tools_show_the_same_steps() {
     eventually("the daemon has read the steps", || {
         shim.peek(&task)["recent_steps"].to_string().contains("2 call 1: the patch was refused")
     });
+    shim.call("continue_task", world.feedback(&task, "It is Tulip77xQ9z.")).ok();
     gate.open();
     let followed = world.cli_ok(&["log", "--follow"]);
     let (result, log) = (shim.verdict(&task), world.cli_ok(&["log"]));

@@ -10,7 +10,7 @@ use protocol::{Result, TaskView};
 use serde::Deserialize;
 
 use crate::Site;
-use crate::layout::{Page, paths, respond};
+use crate::layout::{Page, link, paths, respond};
 
 #[derive(Deserialize)]
 pub struct Feedback {
@@ -20,8 +20,10 @@ pub struct Feedback {
     add_path: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Undo {
+    /// A digest of what the preview showed.
+    previewed: Option<String>,
     path: Option<String>,
     to_step: Option<u32>,
     #[serde(default)]
@@ -75,36 +77,60 @@ pub async fn preview_revert(
     respond(&site, run_revert(&site, task_id, undo, true).await)
 }
 
-/// The preview's form posts to its own address, so this does just what that showed.
+/// If a follow-up or an edit has changed what it would do, this shows a new preview instead.
 pub async fn revert(
     State(site): State<Arc<Site>>,
     Path(task_id): Path<String>,
     Query(undo): Query<Undo>,
 ) -> Response {
-    respond(&site, run_revert(&site, task_id, undo, false).await)
+    let run = async {
+        let now = digest(&site.client.call(&call_for(&task_id, &undo, true)).await?.value);
+        let is_outdated = undo.previewed.as_ref().is_some_and(|previewed| *previewed != now);
+        run_revert(&site, task_id, undo, is_outdated).await
+    };
+    respond(&site, run.await)
+}
+
+fn digest(plan: &Reverted) -> String {
+    blake3::hash(format!("{:?}", (&plan.restored, &plan.removed)).as_bytes()).to_hex().to_string()
+}
+
+fn call_for(task_id: &str, undo: &Undo, is_preview: bool) -> Revert {
+    Revert {
+        task_id: task_id.to_owned(),
+        paths: undo.path.clone().map(|path| vec![path]),
+        dry_run: Some(is_preview),
+        reapply: Some(undo.reapply),
+        chain: Some(undo.chain),
+        to_step: undo.to_step,
+        moved_to: None,
+    }
 }
 
 async fn run_revert(site: &Site, task_id: String, undo: Undo, is_preview: bool) -> Result<Page> {
     let title = match &undo {
+        Undo { reapply: true, chain: true, .. } => "Reapply the whole chain".to_owned(),
         Undo { reapply: true, .. } => "Reapply the task".to_owned(),
         Undo { path: Some(path), .. } => format!("Revert {path}"),
         Undo { to_step: Some(step), .. } => format!("Rewind to step {step}"),
         Undo { chain: true, .. } => "Revert the whole chain".to_owned(),
         Undo { .. } => "Revert the task".to_owned(),
     };
-    let call = Revert {
-        task_id: task_id.clone(),
-        paths: undo.path.map(|path| vec![path]),
-        dry_run: Some(is_preview),
-        reapply: Some(undo.reapply),
-        chain: Some(undo.chain),
-        to_step: undo.to_step,
-        moved_to: None,
-    };
-    let done = site.client.call(&call).await?.value;
+    let done = site.client.call(&call_for(&task_id, &undo, is_preview)).await?.value;
+    let confirmation = link(
+        &format!("task/{task_id}/revert"),
+        &[
+            ("path", undo.path.as_deref().unwrap_or_default()),
+            ("to_step", &undo.to_step.map(|step| step.to_string()).unwrap_or_default()),
+            ("chain", &undo.chain.to_string()),
+            ("reapply", &undo.reapply.to_string()),
+            ("previewed", &digest(&done)),
+        ],
+    );
     let body = html! {
         h1.text { (title) }
         section.card {
+            @if is_preview && undo.previewed.is_some() { p.warn { "The task or its files have changed since the last preview. Look again." } }
             p #outcome { @match (is_preview, done.restored.is_empty()) {
                 (true, true) => { "This would change no file." }
                 (true, false) => { "Nothing has been changed yet. Your own edits will stay." }
@@ -113,7 +139,7 @@ async fn run_revert(site: &Site, task_id: String, undo: Undo, is_preview: bool) 
             } }
             (lists(&done))
             div.buttons {
-                @if is_preview && !done.restored.is_empty() { form method="post" { button #confirm .primary { "Do it" } } }
+                @if is_preview && !done.restored.is_empty() { form method="post" action=(confirmation) { button #confirm .primary { "Do it" } } }
                 a.button href={ "task/" (task_id) } { "Back to the task" }
             }
         }
@@ -126,7 +152,7 @@ fn lists(done: &Reverted) -> Markup {
     let rewritten: Vec<String> =
         done.restored.iter().filter(|path| !removed.contains(path)).cloned().collect();
     html! {
-        (paths(if done.dry_run { "Will be rewritten" } else { "Rewritten" }, &rewritten))
+        (paths(if done.dry_run { "Will be restored" } else { "Restored" }, &rewritten))
         (paths(if done.dry_run { "Will be deleted" } else { "Deleted" }, &done.removed))
         (paths("Left alone: the same lines have been changed since", &done.conflicts))
         (paths("Left alone: perhaps not the subagent's, or not saved", &done.skipped))

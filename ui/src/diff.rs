@@ -21,6 +21,9 @@ pub struct Choice {
     chain: bool,
     #[serde(default)]
     offset: u64,
+    /// The file in which the part before ended.
+    #[serde(default)]
+    inside: String,
 }
 
 pub async fn section(site: &Site, task: &TaskView, choice: &Choice) -> Markup {
@@ -39,7 +42,7 @@ pub async fn section(site: &Site, task: &TaskView, choice: &Choice) -> Markup {
                 @if let Some(path) = &choice.path { span.text aria-current="page" { (path) } }
             }
             ul.paths { @for file in changed.iter().take(MAX_LISTED_FILES) { li {
-                a href=(link(&page, &[("path", &file.path)])) { code { (file.path) } }
+                a href=(link(&page, &[("path", &file.path)])) { code { @if let Some(from) = &file.from { (from) " → " } (file.path) } }
                 @if let Some((added, removed)) = file.added.zip(file.removed) { " " span.good { "+" (added) } " " span.bad { "−" (removed) } }
             } } }
             @if changed.len() > MAX_LISTED_FILES { p.quiet { "and " (changed.len() - MAX_LISTED_FILES) " more files" } }
@@ -52,7 +55,7 @@ pub async fn section(site: &Site, task: &TaskView, choice: &Choice) -> Markup {
 }
 
 async fn files(site: &Site, task: &TaskView, choice: &Choice) -> Result<Markup> {
-    let Choice { path, step, chain, offset } = choice;
+    let Choice { path, step, chain, offset, inside } = choice;
     let call = GetDiff {
         task_id: task.task_id.to_string(),
         path: path.clone(),
@@ -67,34 +70,38 @@ async fn files(site: &Site, task: &TaskView, choice: &Choice) -> Result<Markup> 
         text.truncate(end + 1);
     }
     let (shown_to, total) = (offset + text.len() as u64, reply.value.total_bytes);
+    let mut files = patch::parse(&text);
+    if let Some(first) = files.first_mut().filter(|first| first.path.is_empty()) {
+        first.path.clone_from(inside);
+    }
     let step = step.map(|step| step.to_string()).unwrap_or_default();
     let query = [
         ("path", path.as_deref().unwrap_or_default()),
         ("step", &step),
         ("chain", &chain.to_string()),
         ("offset", &shown_to.to_string()),
+        ("inside", files.last().map_or("", |file| &file.path)),
     ];
     Ok(html! {
         @if total == 0 { p.card.empty { @if task.outcome.status.has_ended() { "No file was changed." } @else { "No file has been changed so far." } } }
-        @for file in patch::parse(&text) { (render(task, &file, *chain)) }
+        @for file in &files { (render(task, file, choice)) }
         @if shown_to < total {
             p { a.button href=(link(&format!("task/{}", task.task_id), &query)) { "Next part" } " " span.quiet { (shown_to * 100 / total) "% shown" } }
         }
     })
 }
 
-fn render(task: &TaskView, file: &File, is_of_chain: bool) -> Markup {
-    let can_revert = task.outcome.status.has_ended()
-        && !task.reverted
-        && !file.path.is_empty()
-        && !file.path.starts_with("\"b/");
+fn render(task: &TaskView, file: &File, choice: &Choice) -> Markup {
+    // A revert takes out all steps of a file, which is more than one step's diff shows.
+    let can_revert =
+        task.outcome.status.has_ended() && !task.reverted && !file.path.is_empty() && choice.step.is_none();
     let revert = link(
         &format!("task/{}/revert", task.task_id),
-        &[("path", file.path), ("chain", &is_of_chain.to_string())],
+        &[("path", &file.path), ("chain", &choice.chain.to_string())],
     );
     html! { section.card.file {
         header {
-            code.text { @if file.path.is_empty() { "(continued)" } @else { (file.path) } }
+            code.text { (file.path) }
             @if can_revert { a.revert-file href=(revert) { "Revert file…" } }
         }
         table.diff { @for line in &file.lines {

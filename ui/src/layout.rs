@@ -1,4 +1,4 @@
-//! What all pages share. Maud escapes every text that is put into one.
+//! What all pages share. Maud escapes every text that is put into one, and control characters are shown, not obeyed.
 
 use std::sync::Arc;
 
@@ -54,7 +54,7 @@ pub fn respond(site: &Site, page: Result<Page>) -> Response {
             }
         }
     };
-    (status, Html(document.into_string())).into_response()
+    (status, Html(protocol::text::safe(&document.into_string()))).into_response()
 }
 
 pub async fn not_found(State(site): State<Arc<Site>>) -> Response {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 #[derive(Debug, Default)]
 pub struct File<'a> {
-    /// As the diff spells it. Empty for the rest of a file that began earlier.
-    pub path: &'a str,
+    /// As a reply spells it. Empty for the rest of a file that began earlier.
+    pub path: String,
     pub lines: Vec<Line<'a>>,
 }
 
@@ -44,10 +44,13 @@ pub fn parse(diff: &str) -> Vec<File<'_>> {
             .and_then(|rest| rest.split_once("): "))
             .filter(|(what, _)| what.contains("not shown ("))
         {
-            files.push(File { path, lines: vec![remark(&line[2..what.len() + 3])] });
+            files.push(File { path: path.into(), lines: vec![remark(&line[2..what.len() + 3])] });
             continue;
         }
         let Some(file) = files.last_mut() else { continue };
+        if let Some(path) = line.strip_prefix("rename to ").filter(|_| is_in_header) {
+            file.path = path.into();
+        }
         let (kind, side) = match line.as_bytes().first() {
             Some(b'@') => {
                 let start = |sign: char| line.split_once(sign)?.1.split([',', ' ']).next()?.parse().ok();
@@ -76,15 +79,10 @@ pub fn parse(diff: &str) -> Vec<File<'_>> {
     files
 }
 
-/// The second of `a/OLD b/NEW`. A quoted path keeps its escapes, so it is shown and cannot be linked to.
-fn new_path(paths: &str) -> &str {
-    let half = paths.len() / 2;
-    let unrenamed = paths
-        .get(half..)
-        .and_then(|rest| rest.strip_prefix(" b/"))
-        .filter(|path| paths.get(2..half) == Some(path));
-    let quoted = || paths.rfind(" \"b/").map(|at| &paths[at + 1..]).filter(|_| paths.ends_with('"'));
-    unrenamed.or_else(quoted).or_else(|| Some(paths.rsplit_once(" b/")?.1)).unwrap_or(paths)
+/// The path in `a/PATH b/PATH`, which may be quoted. A renamed file gets its path from a later line.
+fn new_path(paths: &str) -> String {
+    let second = paths.get(paths.len() / 2 + 1..).unwrap_or_default();
+    second.replacen("b/", "", 1)
 }
 
 /// Pairs each run of removed lines with the added ones after it, if they are as many.
@@ -113,11 +111,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_renamed_or_quoted_path_is_the_new_one() {
+        let diff = "diff --git a/m b/plan b/k\nrename from m\nrename to plan b/k\ndiff --git \"a/q\\n\" \"b/q\\n\"\n";
+        assert_eq!(
+            parse(diff).into_iter().map(|file| file.path).collect::<Vec<_>>(),
+            ["plan b/k", "\"q\\n\""]
+        );
+    }
+
+    #[test]
     fn lines_get_their_numbers_and_what_differs_is_marked() {
         let diff = "+rest\ndiff --git a/x b/y b/x b/y\n--- a/x b/y\n+++ b/x b/y\n@@ -7,2 +9,2 @@\n same\n--- 旧 x\n+++ 新 x\n\
             # added, not shown (binary): a.png\n";
         let files = parse(diff);
-        assert_eq!(files.iter().map(|file| file.path).collect::<Vec<_>>(), ["", "x b/y", "a.png"]);
+        assert_eq!(files.iter().map(|file| file.path.as_str()).collect::<Vec<_>>(), ["", "x b/y", "a.png"]);
         let lines: Vec<_> = files[1].lines[1..]
             .iter()
             .map(|line| (line.kind, line.number, &line.text[line.differs.clone()]))

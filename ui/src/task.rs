@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
 use maud::{Markup, html};
-use protocol::calls::{GetRequest, GetResult, GetSteps, GetSummary};
+use protocol::calls::{GetRequest, GetResult, GetSteps, GetSummary, List};
 use protocol::{Before, CheckStatus, Reason, Result, TaskView, Verification, money, wire_name};
 
 use crate::diff::{self, Choice};
@@ -13,6 +13,9 @@ use crate::layout::{Page, badge, link, local_time, paths, respond};
 use crate::{Site, steps};
 
 const TITLE_BYTES: usize = 140;
+
+/// Follow-ups are looked for among this many of the latest tasks.
+const SEARCHED_TASKS: u32 = 200;
 
 pub async fn page(
     State(site): State<Arc<Site>>,
@@ -28,6 +31,9 @@ async fn render(site: &Site, task_id: String, choice: &Choice) -> Result<Page> {
     let row = site.client.call(&GetSummary { task_id: task_id.clone() }).await?.value;
     let request = site.client.call(&GetRequest { task_id: task_id.clone() }).await?.value;
     let steps = if task.expired { Vec::new() } else { site.client.call(&GetSteps { task_id }).await?.value };
+    let mut follow_ups = site.client.call(&List { workspace_root: None, limit: SEARCHED_TASKS }).await?.value;
+    follow_ups.retain(|other| other.parent_task_id == Some(task.task_id));
+    let is_in_a_chain = task.parent_task_id.is_some() || !follow_ups.is_empty();
     let diff = diff::section(site, &task, choice).await;
 
     let title = protocol::text::head(request.trim().lines().next().unwrap_or_default(), TITLE_BYTES);
@@ -41,13 +47,14 @@ async fn render(site: &Site, task_id: String, choice: &Choice) -> Result<Page> {
                 }
                 " · " code { (task.task_id.short()) } " · " (local_time(row.created_at)) " · " (money(task.outcome.cost_usd))
                 @if let Some(parent) = task.parent_task_id { " · continues " a href={ "task/" (parent) } { (parent.short()) } }
+                @for next in &follow_ups { " · continued by " a href={ "task/" (next.task_id) } { (next.task_id.short()) } }
             }
         }
         @if title != request.trim() { details.card { summary { "The whole request" } p.text { (request) } } }
         div.columns {
             div {
                 section #verdict .card data-live { (verdict(&task)) }
-                section.card { (feedback_form(&task)) div #actions .buttons data-live { (actions(&task)) } }
+                section.card { (feedback_form(&task)) div #actions .buttons data-live { (actions(&task, is_in_a_chain)) } }
                 section #steps .card data-live { (steps::section(&task, &steps)) }
             }
             div #changes data-live { (diff) (not_the_subagents(&task)) }
@@ -114,7 +121,7 @@ fn feedback_form(task: &TaskView) -> Markup {
     } }
 }
 
-fn actions(task: &TaskView) -> Markup {
+fn actions(task: &TaskView, is_in_a_chain: bool) -> Markup {
     let at = |action: &str| format!("task/{}/{action}", task.task_id);
     let has_check =
         task.outcome.verification.as_ref().is_some_and(|check| check.status != CheckStatus::Skipped);
@@ -122,7 +129,10 @@ fn actions(task: &TaskView) -> Markup {
     html! { @if task.outcome.status.has_ended() {
         @if has_check { form method="post" action=(at("check")) { button { "Rerun the check" } } }
         @if has_changes && !task.reverted { a #revert .button href=(at("revert")) { "Revert…" } }
-        @if task.chain.is_some() && !task.expired { a.button href=(link(&at("revert"), &[("chain", "true")])) { "Revert the chain…" } }
+        @if is_in_a_chain && (task.reverted || task.partly_reverted) && !task.expired {
+            a.button href=(link(&at("revert"), &[("chain", "true"), ("reapply", "true")])) { "Reapply the chain…" }
+        }
+        @if is_in_a_chain && !task.expired { a.button href=(link(&at("revert"), &[("chain", "true")])) { "Revert the chain…" } }
         @if has_changes && (task.reverted || task.partly_reverted) { a.button href=(link(&at("revert"), &[("reapply", "true")])) { "Reapply…" } }
     } @else {
         form method="post" action=(at("cancel")) { button #cancel { "Cancel the task" } }

@@ -50,7 +50,8 @@ pub async fn execute(
     limit_seconds: u64,
 ) -> Result<Checked> {
     let Parts { project, sandbox, secrets, .. } = parts;
-    let command_line = head(&secrets.redactor.mask(&argv.join(" ")), 160);
+    let masked: Vec<String> = argv.iter().map(|word| secrets.redactor.mask(word)).collect();
+    let command_line = head(&shlex::try_join(masked.iter().map(String::as_str)).unwrap_or_default(), 160);
     let planned = Arc::clone(sandbox);
     let plan = project.with(move |timeline| {
         let profile = planned.plan(timeline.guard(), Occupant::Check, occasion == Occasion::AfterTurn)?;

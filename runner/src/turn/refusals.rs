@@ -19,7 +19,7 @@ pub fn corrections(calls: &[ToolCall], results: &[ToolResult], guard: &Guard) ->
                 results.get(at).filter(|result| results.len() == calls.len() && is_refusal(result)),
             ),
         };
-        let Some(result) = result.filter(|result| !result.output.contains("Success.")) else { continue };
+        let Some(result) = result.filter(|result| !super::transcript::is_applied(result)) else { continue };
         let paths = timeline::in_patch(text).map(|path| Path::new(workdir).join(path));
         let reasons: Vec<String> = paths.filter_map(|path| why_refused(&path, guard)).collect();
         if !reasons.is_empty() {

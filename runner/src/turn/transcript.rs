@@ -42,7 +42,7 @@ pub fn results(
         let is_patch =
             calls.iter().any(|call| matches!(call, ToolCall::Patch { id, .. } if *id == result.call_id));
         let (exit_code, printed) = split_header(&result.output);
-        if is_patch && result.output.contains("Success.") {
+        if is_patch && is_applied(result) {
             continue;
         }
         let correction = corrected.iter().find(|other| other.call_id == result.call_id);
@@ -54,6 +54,11 @@ pub fn results(
         });
     }
     Entry::Results(kept)
+}
+
+/// The error of a patch may quote any line of it.
+pub fn is_applied(result: &ToolResult) -> bool {
+    split_header(&result.output).1.starts_with("Success.")
 }
 
 /// Codex puts a few lines of its own before what a command has printed.

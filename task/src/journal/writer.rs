@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use jiff::Timestamp;
 use protocol::OrLog;
@@ -22,7 +22,10 @@ enum Request {
     Sync(oneshot::Sender<bool>),
 }
 
+type Mask = Box<dyn Fn(&str) -> String + Send + Sync>;
+
 pub struct Journal {
+    mask: OnceLock<Mask>,
     state: Mutex<State>,
     requests: mpsc::Sender<Request>,
     written: watch::Receiver<Vec<u8>>,
@@ -39,11 +42,23 @@ impl Journal {
         let (requests, inbox) = mpsc::channel();
         let writer = Writer { run: run.clone(), file, may_be_torn, announce };
         std::thread::Builder::new().name("journal".into()).spawn(move || writer.serve(inbox))?;
-        Ok(Self { state: Mutex::new(state), requests, written })
+        Ok(Self { mask: OnceLock::new(), state: Mutex::new(state), requests, written })
+    }
+
+    /// From now on, this masks the secrets in feedback and in the names of changed files.
+    pub fn mask_with(&self, mask: impl Fn(&str) -> String + Send + Sync + 'static) {
+        self.mask.get_or_init(|| Box::new(mask));
     }
 
     /// A full disk must not stop a task from ending, so a failed write is only logged.
-    pub fn append(&self, entry: Entry) {
+    pub fn append(&self, mut entry: Entry) {
+        match (&mut entry, self.mask.get()) {
+            (Entry::Feedback(feedback), Some(mask)) => feedback.message = mask(&feedback.message),
+            (Entry::Changed { paths, .. }, Some(mask)) => {
+                paths.iter_mut().for_each(|path| *path = mask(path))
+            }
+            _ => {}
+        }
         let line = Line { at: Timestamp::now(), entry };
         let mut state = self.state();
         self.send(Request::Append(Box::new(line.clone())));
