@@ -94,7 +94,7 @@ pub struct State {
     pub unfinished: Option<Unfinished>,
     pub chain_has_changes: bool,
     pub standing_faults: Faults,
-    /// The start of the check's command line.
+    /// The start of the check's command line, without its quotation marks.
     pub check_command: String,
     /// The last step before the first repair round.
     pub step_before_repairs: Option<u32>,
@@ -132,10 +132,10 @@ impl State {
             Entry::Started => self.enter(Phase::Saving),
             Entry::TurnBegan => self.enter(Phase::Working),
             Entry::CheckBegan(command) => {
-                self.check_command = command;
+                self.check_command = command.replace(['\'', '"'], "");
                 self.enter(Phase::Checking);
             }
-            Entry::CheckIs(command) => self.check_command = command,
+            Entry::CheckIs(command) => self.check_command = command.replace(['\'', '"'], ""),
             Entry::Cancelling => self.enter(Phase::Cancelling),
             Entry::Stopped(ending) => self.stage = Stage::Running(Phase::Capturing(ending)),
             Entry::Heartbeat
