@@ -57,12 +57,14 @@ pub(crate) enum Content {
     Racy(Blob),
     /// Unsaved as far as this job goes, but kept for a later one that wants it.
     Spare(Blob),
+    /// The same, where this job has not examined the file. The item's stat is the one that goes with the content.
+    Unexamined(Blob),
 }
 
 impl Content {
     pub fn blob(&self) -> Option<Blob> {
         match self {
-            Self::Saved(blob) | Self::Racy(blob) | Self::Spare(blob) => Some(*blob),
+            Self::Saved(blob) | Self::Racy(blob) | Self::Spare(blob) | Self::Unexamined(blob) => Some(*blob),
             Self::Unsaved | Self::Target(_) => None,
         }
     }

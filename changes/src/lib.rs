@@ -57,7 +57,7 @@ pub use quoting::{parse_shown, shown};
 pub use record::{Record, Recorded};
 pub use revert::{Direction, Naming, Reversion, Revert, Reverted, revert};
 pub use save::save;
-pub use scan::scan;
+pub use scan::{scan, scan_partly};
 pub use series::{Rewrite, Series, Version};
 pub use stat::Kind;
 pub use text::{has_utf_16_mark, keeps_change, merge as merge_texts};

@@ -10,6 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use zstd::bulk::Compressor;
+use zstd::zstd_safe::CParameter;
 
 use crate::Error;
 use crate::content::{self, CopyError, Hash};
@@ -18,15 +19,15 @@ use crate::stored::{self, HEADER_LEN, Tag};
 
 const TAG: Tag = Tag(b"chg-pack");
 const LEVEL: i32 = 1;
-/// What zstd uses for large inputs. For small ones it would look for shorter matches, and take longer.
-const MIN_MATCH: u32 = 7;
+/// Long matches only, and a table that fits the processor's first cache. They cost 2% in size.
+const TUNING: [CParameter; 2] = [CParameter::MinMatch(7), CParameter::HashLog(12)];
 /// Contents up to this size are read whole, and hashed before any work goes into compressing them.
 const SMALL_BYTES: u64 = 1 << 20;
 /// A frame that outgrows this is written straight to the pack, while other writers wait.
 const FRAME_BUFFER_BYTES: usize = 4 << 20;
 
 /// The disk is set to work after each this many bytes, so that the final sync has little left to do.
-const WRITEBACK_BYTES: u64 = 32 << 20;
+const WRITEBACK_BYTES: u64 = 8 << 20;
 
 thread_local! {
     static COMPRESSOR: RefCell<Option<Compressor<'static>>> = const { RefCell::new(None) };
@@ -171,7 +172,7 @@ impl PackWriter {
             Some(compressor) => compressor.compress(bytes),
             None => {
                 let mut compressor = Compressor::new(LEVEL)?;
-                compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(MIN_MATCH))?;
+                TUNING.into_iter().try_for_each(|parameter| compressor.set_parameter(parameter))?;
                 slot.insert(compressor).compress(bytes)
             }
         });
@@ -216,6 +217,16 @@ impl PackWriter {
     fn lock(&self) -> MutexGuard<'_, Tail> {
         self.tail.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Sends a pack to the disk, and gives back its pages. Little of it is ever read, and reused pages are the quickest to fill.
+fn write_back(path: &Path) -> Result<(), Error> {
+    let file = File::open(path).context("open", path)?;
+    stored::sync(&file, path)?;
+    #[cfg(target_os = "linux")]
+    nix::fcntl::posix_fadvise(&file, 0, 0, nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED)
+        .context("write", path)?;
+    Ok(())
 }
 
 /// One frame on its way into a pack.
@@ -269,8 +280,7 @@ impl Tail {
         if start / WRITEBACK_BYTES != self.end / WRITEBACK_BYTES {
             // A descriptor of its own, so that a write error is still reported to the final sync.
             let path = self.path.clone();
-            let _ = std::thread::Builder::new()
-                .spawn(move || File::open(&path).map(|file| stored::sync(&file, &path)));
+            let _ = std::thread::Builder::new().spawn(move || write_back(&path));
         }
         self.file.write_all(bytes)
     }

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
-use nix::dir::Dir;
+use nix::dir::{Dir, Type};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat, fstat, fstatat};
@@ -142,18 +142,27 @@ pub(crate) fn open_dir(dir: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
 
 /// The names in a directory, sorted. They share `buffer`, as an allocation each would slow a scan.
 pub(crate) fn names_in<'a>(dir: &mut Dir, buffer: &'a mut Vec<u8>) -> nix::Result<Vec<&'a [u8]>> {
+    Ok(typed_names_in(dir, buffer)?.into_iter().map(|(name, _)| name).collect())
+}
+
+/// The same, each with whether the directory says that it is a regular file. Some volumes never say.
+pub(crate) fn typed_names_in<'a>(
+    dir: &mut Dir,
+    buffer: &'a mut Vec<u8>,
+) -> nix::Result<Vec<(&'a [u8], bool)>> {
     let mut ranges = Vec::with_capacity(32);
     for entry in dir.iter() {
-        match entry?.file_name().to_bytes() {
+        let entry = entry?;
+        match entry.file_name().to_bytes() {
             b"." | b".." => {}
             name => {
-                ranges.push(buffer.len()..buffer.len() + name.len());
+                ranges.push((buffer.len()..buffer.len() + name.len(), entry.file_type() == Some(Type::File)));
                 buffer.extend_from_slice(name);
             }
         }
     }
-    let mut names: Vec<&[u8]> = ranges.into_iter().map(|range| &buffer[range]).collect();
-    names.sort_unstable();
+    let mut names: Vec<_> = ranges.into_iter().map(|(range, is_file)| (&buffer[range], is_file)).collect();
+    names.sort_unstable_by_key(|(name, _)| *name);
     Ok(names)
 }
 

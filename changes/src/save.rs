@@ -211,6 +211,10 @@ impl<'a> Saver<'a> {
                     Content::Unsaved if entry.kind == Kind::Dir => {
                         item.stat.kind == Kind::Dir && item.stat.mode == entry.stat.mode
                     }
+                    Content::Unsaved | Content::Spare(_) if entry.kind == Kind::File => {
+                        !*wanted && item.stat == *entry.stat
+                    }
+                    Content::Unexamined(_) => !*wanted && entry.stat.is_unexamined(),
                     _ => false,
                 }
         };
@@ -227,12 +231,18 @@ impl<'a> Saver<'a> {
         cached: Option<&Item>,
     ) -> Result<Option<Item<'e>>, Error> {
         let mut stat = *entry.stat;
-        let hit = cached.filter(|item| item.stat == stat).and_then(|item| match item.content {
-            Content::Saved(blob) | Content::Spare(blob) => Some(blob),
-            _ => None,
-        });
+        let is_left_alone = stat.is_unexamined() && !wanted;
+        let hit =
+            cached.filter(|item| item.stat == stat || is_left_alone).and_then(|item| match item.content {
+                Content::Saved(blob) | Content::Spare(blob) | Content::Unexamined(blob) => Some(blob),
+                _ => None,
+            });
         let content = match (entry.kind, hit) {
             (Kind::File, Some(blob)) if wanted => Content::Saved(self.keep(blob)?),
+            (Kind::File, Some(blob)) if is_left_alone => {
+                stat = cached.map_or(stat, |item| item.stat);
+                Content::Unexamined(self.keep(blob)?)
+            }
             (Kind::File, Some(blob)) => Content::Spare(self.keep(blob)?),
             (Kind::File, None) if wanted => return self.read_file(entry),
             (Kind::File, None) => Content::Unsaved,

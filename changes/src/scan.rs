@@ -9,7 +9,8 @@ use nix::dir::Dir;
 use nix::errno::Errno;
 use rayon::prelude::*;
 
-use crate::root::{Root, is_denied, is_gone, lstat, names_in, open_dir};
+use crate::root::{Root, is_denied, is_gone, lstat, open_dir, typed_names_in};
+use crate::stat::Stat;
 use crate::tree::{Listing, bytes_of, path_of};
 use crate::{Error, Kind, Tree};
 
@@ -22,10 +23,22 @@ type Enter<'a> = dyn Fn(&Path, &[&[u8]]) -> bool + Sync + 'a;
 ///
 /// `enter(dir, names)` is asked for each directory below the root, with the sorted names in it.
 pub fn scan(root: &Path, max_entries: usize, enter: &Enter<'_>) -> Result<Tree, Error> {
+    scan_partly(root, max_entries, enter, &|_| true)
+}
+
+/// Where `examines(dir)` is false this takes only the names of files, which is three times as quick. Their sizes read as 0,
+/// and a tracker goes by their times of change. [`Tree::examine`] makes up for it.
+pub fn scan_partly(
+    root: &Path,
+    max_entries: usize,
+    enter: &Enter<'_>,
+    examines: &(dyn Fn(&Path) -> bool + Sync),
+) -> Result<Tree, Error> {
     let walk = Walk {
         root: Root::open(root)?,
         max_entries,
         enter,
+        examines,
         entries: AtomicUsize::new(0),
         found: Mutex::default(),
         failure: OnceLock::new(),
@@ -46,6 +59,7 @@ struct Walk<'a> {
     root: Root,
     max_entries: usize,
     enter: &'a Enter<'a>,
+    examines: &'a (dyn Fn(&Path) -> bool + Sync),
     entries: AtomicUsize,
     found: Mutex<Found>,
     failure: OnceLock<Error>,
@@ -93,7 +107,8 @@ impl Walk<'_> {
     fn list(&self, dir: &Path) -> nix::Result<Option<Listing>> {
         let mut handle = Dir::from_fd(open_dir(&self.root.fd, dir)?)?;
         let mut buffer = Vec::with_capacity(512);
-        let names = names_in(&mut handle, &mut buffer)?;
+        let (names, are_files): (Vec<&[u8]>, Vec<bool>) =
+            typed_names_in(&mut handle, &mut buffer)?.into_iter().unzip();
         if !dir.as_os_str().is_empty() && !(self.enter)(dir, &names) {
             return Ok(None);
         }
@@ -101,9 +116,13 @@ impl Walk<'_> {
             self.failure.get_or_init(|| Error::TooManyEntries { limit: self.max_entries });
             return Ok(None);
         }
-        let fd = handle.as_fd();
-        let stats: Vec<_> =
-            names.par_iter().with_min_len(STAT_BATCH).map(|name| lstat(fd, path_of(name))).collect();
+        let (fd, examines) = (handle.as_fd(), (self.examines)(dir));
+        // The first one shows whether the directory can be entered at all.
+        let stat_of = |at: usize| match are_files[at] && !examines && at > 0 {
+            true => Ok(Stat::bare(Kind::File)),
+            false => lstat(fd, path_of(names[at])),
+        };
+        let stats: Vec<_> = (0..names.len()).into_par_iter().with_min_len(STAT_BATCH).map(stat_of).collect();
         if let Some(errno) = stats.iter().filter_map(|stat| stat.err()).find(|errno| *errno != Errno::ENOENT)
         {
             return Err(errno);

@@ -46,6 +46,16 @@ impl Stat {
         Self { kind, mode: 0, size: 0, inode: 0, mtime: 0, ctime: 0 }
     }
 
+    /// That of a file of which a scan has taken only the name.
+    pub fn is_unexamined(&self) -> bool {
+        *self == Self::bare(Kind::File)
+    }
+
+    /// Whether it may have changed at `moment` or later. The last few milliseconds of a fine clock's lag are let pass.
+    pub fn has_changed_since(&self, moment: SystemTime) -> bool {
+        if self.is_coarse() { self.is_racy(moment) } else { self.changed_at() >= moment }
+    }
+
     /// Whether a write after `moment` could leave this stat as it is, by falling in the same clock tick.
     pub fn is_racy(&self, moment: SystemTime) -> bool {
         let tick = if self.is_coarse() { COARSE_TICK } else { FINE_TICK };

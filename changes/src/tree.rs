@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
+use crate::Error;
+use crate::root::{Root, lstat};
 use crate::stat::{Kind, Stat};
 
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +70,21 @@ impl Tree {
         let (dir, name) = split(path)?;
         let listing = &self.listings[self.position(dir)?];
         Some(listing.entry(&listing.nodes[listing.position(name)?]))
+    }
+
+    /// Takes the `lstat` of the files that a partial scan has left out, in the `wanted` directories.
+    pub fn examine(&mut self, root: &Path, wanted: &(dyn Fn(&Path) -> bool + Sync)) -> Result<(), Error> {
+        let root = Root::open(root)?;
+        self.listings.par_iter_mut().for_each(|Listing { dir, paths, nodes }| {
+            if nodes.iter().any(|node| node.stat.is_unexamined()) && wanted(path_of(dir)) {
+                for node in nodes.iter_mut().filter(|node| node.stat.is_unexamined()) {
+                    // What has gone or been replaced since is left for the first checkpoint to find.
+                    let now = lstat(&root.fd, path_of(&paths[node.path.clone()])).ok();
+                    node.stat = now.filter(|now| now.kind == Kind::File).unwrap_or(node.stat);
+                }
+            }
+        });
+        Ok(())
     }
 
     /// The time of the latest change to any entry.

@@ -7,13 +7,14 @@ use std::process::Stdio;
 
 use guard::{Platform, Profile};
 use protocol::calls::Effort;
-use protocol::create_private_dir;
+use protocol::{Context, create_private_dir};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::Environment;
 use crate::locate::Codex;
+use crate::mounts::{self, Surplus};
 use crate::relay;
 
 pub const TOKEN_VAR: &str = "GATEWAY_TOKEN";
@@ -90,8 +91,15 @@ impl Home {
         self.configure_with(profile, false)
     }
 
-    /// For one run of `codex sandbox`.
-    pub fn configure(&self, profile: &Profile) -> io::Result<()> {
+    /// For one run of `codex sandbox`. Returns what is left to mount once it is up. `isolation` is what the probe found.
+    pub fn configure_launcher(&self, profile: &Profile, isolation: Isolation) -> protocol::Result<Surplus> {
+        let (profile, surplus) = mounts::split(profile, &self.project, isolation);
+        self.configure(&profile).context("configure the sandbox")?;
+        Ok(surplus)
+    }
+
+    /// For a `codex sandbox` that makes all of its mounts itself.
+    pub(crate) fn configure(&self, profile: &Profile) -> io::Result<()> {
         self.configure_with(profile, profile.host_socket.is_none())
     }
 

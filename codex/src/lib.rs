@@ -4,6 +4,7 @@ pub mod environment;
 mod events;
 mod home;
 mod locate;
+pub mod mounts;
 mod preflight;
 mod probe;
 mod relay;

@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use crate::home::{Home, Isolation};
 use crate::preflight::unavailable;
 use crate::relay::Relay;
-use crate::server;
+use crate::{mounts, server};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const TOKEN: &str = "made-up-token-of-the-probe";
@@ -72,14 +72,19 @@ async fn run(home: &Home, codex_home: &Home, profile: &Profile, program: &Path) 
     if let Some(mut stdin) = codex.stdin.take() {
         stdin.write_all(b"Try.").await.context("send Codex its prompt")?;
     }
+    let (configured, limits) = (home.clone(), profile.clone());
+    let surplus = blocking(move || configured.configure_launcher(&limits, Isolation::PerTurn)).await?;
     let mut launcher = server::command(home, profile, program, &home.project.join("locked-dir"))
         .spawn()
         .context("start a sandbox")?;
     let _launcher_group = Group(launcher.id());
-    relay
-        .switch_to(server::connect(home, &mut launcher, async { Ok(()) }).await?)
-        .await
-        .context("reach the server")?;
+    let pid = launcher.id().unwrap_or_default();
+    let complete_mounts = async {
+        let inside = blocking(move || Ok(process::family_of(pid).pop())).await?;
+        mounts::complete(inside, &home.project, None, &surplus).await
+    };
+    let pipes = server::connect(home, &mut launcher, complete_mounts).await?;
+    relay.switch_to(pipes).await.context("reach the server")?;
     tokio::select! {
         exited = codex.wait() => exited.context("wait for Codex").map(|_| relay.is_used_by_codex()),
         () = relay.broken() => Ok(false),

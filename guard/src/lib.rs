@@ -1,5 +1,6 @@
 //! The scope guard: every project file is locked, saved beforehand, or output.
 
+mod change_times;
 mod credentials;
 mod git;
 mod guard;

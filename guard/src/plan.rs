@@ -113,7 +113,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Locks the entries beside the scope, its ancestors and the directories of a build: directories first, then by size.
+    /// Locks the entries beside the scope, its ancestors and the directories of a build: directories first, then by size,
+    /// or by the number of files where the survey has taken only their names.
     fn lock_siblings(&mut self, survey: &Survey) {
         let build_dirs = survey.build_dirs.iter().map(PathBuf::as_path);
         let open_dirs: BTreeSet<&Path> = self.scope.ancestors().into_iter().chain(build_dirs).collect();
@@ -136,7 +137,7 @@ impl Plan {
             let mut bytes: HashMap<&Path, u64> = siblings.iter().map(|entry| (entry.path, 0)).collect();
             for file in survey.tree.entries().filter(|entry| entry.kind == Kind::File) {
                 if let Some(sibling) = file.path.ancestors().find(|part| bytes.contains_key(part)) {
-                    bytes.entry(sibling).and_modify(|total| *total += file.size);
+                    bytes.entry(sibling).and_modify(|total| *total += file.size.max(MIN_FILE_BYTES));
                 }
             }
             siblings.sort_by_key(|entry| (entry.kind != Kind::Dir, Reverse(bytes.get(entry.path).copied())));
@@ -237,6 +238,13 @@ impl Plan {
         nearest.is_some_and(|part| self.locks.contains(part))
     }
 
+    /// A test of whether the names of a directory's files are all that the task needs to know at its start.
+    pub(crate) fn is_out_of_play(&self) -> impl Fn(&Path) -> bool + Sync {
+        let mounts = self.locks.iter().chain(&self.openings).chain(&self.credentials);
+        let holding_mounts: HashSet<&Path> = mounts.filter_map(|path| path.parent()).collect();
+        move |dir| !holding_mounts.contains(dir) && self.is_locked(dir)
+    }
+
     /// The treatment of a path that the scan listed.
     pub fn treatment(&self, path: &Path) -> Treatment {
         if self.credentials.contains(path) {
@@ -261,7 +269,7 @@ impl Plan {
 
     /// A test of whether a file's content is saved, quick enough to ask of a million files.
     pub fn saves<'a>(&'a self, tree: &Tree) -> impl Fn(Entry<'_>) -> bool + Sync + use<'a> {
-        fn set(paths: &BTreeSet<PathBuf>) -> BTreeSet<&[u8]> {
+        fn set(paths: &BTreeSet<PathBuf>) -> foldhash::HashSet<&[u8]> {
             paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect()
         }
         let [credentials, locks, openings, output_dirs] =
@@ -270,7 +278,7 @@ impl Plan {
         let saved_output = self.smallest_output(tree);
         move |entry| {
             let path = entry.path.as_os_str().as_encoded_bytes();
-            let lies_below = |dirs: &BTreeSet<&[u8]>| {
+            let lies_below = |dirs: &foldhash::HashSet<&[u8]>| {
                 memchr::memchr_iter(b'/', path).any(|end| dirs.contains(&path[..end]))
             };
             if is_read_only || credentials.contains(path) || names::is_git(entry.path) {

@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use protocol::calls::Caller;
 use protocol::text::read_text;
+use rayon::prelude::*;
 use redact::{Format, Secrecy, Secret, Setting};
 
+use crate::change_times::{BATCH, CLOCK_LAG, changed_among, has_changed};
 use crate::credentials::{is_credential, is_dotenv, is_dotenv_example};
 use crate::git::Git;
 use crate::names;
@@ -33,9 +34,6 @@ const MAX_FILE_BYTES: u64 = 256 << 10;
 
 /// A longer text with a name such as `passwords.txt` is documentation.
 const MAX_BARE_SECRET_BYTES: u64 = 400;
-
-/// File times come from a clock that lags.
-pub const CLOCK_LAG: Duration = Duration::from_millis(50);
 
 pub struct SecretFiles {
     root: PathBuf,
@@ -77,12 +75,12 @@ impl SecretFiles {
                 watch.add(credential, if is_opened { Secrecy::Sensitive } else { Secrecy::Private });
             }
             let links = leads.links.iter().filter(|link| may_be_settings(link));
-            for file in leads.settings_files.iter().chain(&leads.manifests).chain(links) {
-                let depth = file.iter().count();
-                candidates.extend(
-                    watch.secrecy_of(&dir.join(file), depth).map(|secrecy| (secrecy, depth, dir.join(file))),
-                );
-            }
+            let files: Vec<&PathBuf> =
+                leads.settings_files.iter().chain(&leads.manifests).chain(links).collect();
+            candidates.par_extend(files.into_par_iter().with_min_len(BATCH).filter_map(|file| {
+                let (depth, file) = (file.iter().count(), dir.join(file));
+                Some((watch.secrecy_of(&file, depth)?, depth, file))
+            }));
         }
         candidates.sort_by_key(|(secrecy, depth, _)| (Reverse(*secrecy), *depth));
         for (secrecy, _, file) in candidates.into_iter().take(MAX_WATCHED_FILES) {
@@ -129,8 +127,7 @@ impl SecretFiles {
     /// The secrets in the files that are new or have changed since the last call. This blocks.
     pub fn news(&mut self) -> Vec<Secret> {
         let since = std::mem::replace(&mut self.last_look, SystemTime::now()) - CLOCK_LAG;
-        let mut changed_dirs: Vec<PathBuf> =
-            self.dirs.iter().filter(|dir| has_changed(dir, since)).cloned().collect();
+        let mut changed_dirs = changed_among(&self.root, self.dirs.iter(), since);
         while let Some(dir) = changed_dirs.pop() {
             for child in dir.read_dir().into_iter().flatten().flatten() {
                 let (path, Ok(kind)) = (child.path(), child.file_type()) else { continue };
@@ -142,7 +139,7 @@ impl SecretFiles {
                 }
             }
         }
-        self.unread.extend(self.files.keys().filter(|file| has_changed(file, since)).cloned());
+        self.unread.extend(changed_among(&self.root, self.files.keys(), since));
         std::mem::take(&mut self.unread).iter().flat_map(|file| self.secrets_in(file)).collect()
     }
 
@@ -241,14 +238,6 @@ fn is_utf_16(file: &Path) -> bool {
 /// So that `Order_Calculator` counts as part of the path `order-calculator`.
 fn spelled_alike(text: &str) -> String {
     text.to_lowercase().replace(['-', ' '], "_")
-}
-
-pub fn has_changed(path: &Path, since: SystemTime) -> bool {
-    let Ok(found) = path.metadata() else { return false };
-    let changed_at = UNIX_EPOCH
-        + Duration::new(found.ctime().unsigned_abs(), u32::try_from(found.ctime_nsec()).unwrap_or(0));
-    // Some volumes round their times down, by as much as two seconds.
-    changed_at + Duration::from_secs(if found.ctime_nsec() == 0 { 2 } else { 0 }) >= since
 }
 
 /// The file itself or, of a directory, the settings files in its top two levels.

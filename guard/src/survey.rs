@@ -123,24 +123,26 @@ struct Classified {
 impl Survey {
     /// `authored` are files that the subagent wrote itself, which are no credentials whatever their names.
     /// `hidden` are files and directories that count as credentials by the user's settings.
+    /// `examines` says in which directories more than the names of files is needed.
     pub fn take(
         classifier: &Classifier,
         authored: &BTreeSet<PathBuf>,
         hidden: &BTreeSet<PathBuf>,
+        examines: &(dyn Fn(&Path) -> bool + Sync),
     ) -> Result<Self> {
         let Classifier { root, scope, .. } = *classifier;
         let classified = Mutex::default();
         let enter = |dir: &Path, names: &[&[u8]]| {
             !names::is_git(dir) && !hidden.contains(dir) && enters(classifier, &classified, dir, names)
         };
-        let tree = changes::scan(root, MAX_ENTRIES, &enter).map_err(explain)?;
+        let mut tree = changes::scan_partly(root, MAX_ENTRIES, &enter, examines).map_err(explain)?;
         let Classified { closed, output_dirs, .. } =
             classified.into_inner().unwrap_or_else(PoisonError::into_inner);
 
         let caches = closed.iter().filter(|(_, why)| **why == Closed::Cache);
         let cached_repositories =
             caches.map(|(dir, _)| dir.join(".git")).filter(|git| root.join(git).exists()).collect();
-        let build_dirs = find_build_dirs(classifier, &tree, &output_dirs);
+        let build_dirs = find_build_dirs(classifier, &mut tree, &output_dirs)?;
         let compiler_output = scope
             .ancestors()
             .into_iter()
@@ -199,9 +201,9 @@ impl Survey {
 
 fn find_build_dirs(
     classifier: &Classifier,
-    tree: &Tree,
+    tree: &mut Tree,
     output_dirs: &BTreeSet<PathBuf>,
-) -> BTreeSet<PathBuf> {
+) -> Result<BTreeSet<PathBuf>> {
     let mut dirs = BTreeSet::new();
     for object in
         tree.select(|entry| entry.kind == Kind::File && names::ends_with(entry.path, &[".o", ".lo"]))
@@ -217,8 +219,11 @@ fn find_build_dirs(
             dirs.extend(dir.ancestors().map(Path::to_owned));
         }
     }
+    if !dirs.is_empty() {
+        tree.examine(classifier.root, &|dir| dirs.contains(dir)).map_err(explain)?;
+    }
     let bytes: u64 = dirs.iter().flat_map(|dir| tree.children(dir)).map(|entry| entry.size).sum();
-    if bytes <= MAX_BUILD_DIR_BYTES { dirs } else { BTreeSet::new() }
+    Ok(if bytes <= MAX_BUILD_DIR_BYTES { dirs } else { BTreeSet::new() })
 }
 
 /// Decides whether the scan enters a directory, and notes what the directory is.

@@ -1,5 +1,6 @@
 //! The one error type that crosses the socket and reaches users.
 
+use std::any::Any;
 use std::fmt::{self, Display};
 use std::io;
 
@@ -120,5 +121,16 @@ impl<T, E: Display> OrLog<T> for Result<T, E> {
 
 /// Runs `work` on a thread where it may block, which the async thread must never do.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let output = run_erased(Box::new(move || Ok(Box::new(work()?)))).await?;
+    output
+        .downcast()
+        .map(|output| *output)
+        .map_err(|_| ErrorCode::InternalError.with("A thread gave the wrong type."))
+}
+
+type AnyOutput = Result<Box<dyn Any + Send>>;
+
+/// Tokio compiles kilobytes of code for each type of task. With the types erased there is one, which keeps our processes small.
+async fn run_erased(work: Box<dyn FnOnce() -> AnyOutput + Send>) -> AnyOutput {
     tokio::task::spawn_blocking(work).await.context("finish work on another thread")?
 }

@@ -7,7 +7,6 @@ mod conversation;
 mod evidence;
 mod link_server;
 mod misspellings;
-mod mounts;
 mod out_of_reach;
 mod parts;
 mod project;
@@ -35,7 +34,6 @@ use task::{Capture, Ending, Order, RunDir, WakeUp, Work, verdict};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::link_server::LinkServer;
-pub use crate::mounts::{MOUNT_COMMAND, mount_main};
 use crate::recover::Death;
 use crate::run::Carried;
 use crate::stop::Stop;

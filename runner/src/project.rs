@@ -11,7 +11,7 @@ use protocol::{Activity, ConfigDir, ErrorCode, Result, blocking, lists};
 use task::journal::{Entry, Journal};
 use task::turns::Seat;
 use task::{Evidence, Job, Kind, RunDir};
-use timeline::{Call, Closed, Occasion, Places, Start, Timeline};
+use timeline::{Call, Closed, Finished, Occasion, Places, Start, Timeline};
 
 use crate::evidence;
 
@@ -23,8 +23,6 @@ pub struct Project {
     timeline: Arc<Mutex<Option<Timeline>>>,
     journal: Arc<Journal>,
     seat: Option<Arc<Seat>>,
-    /// When the first scan began.
-    pub scanned_at: SystemTime,
 }
 
 pub fn places(root: &std::path::Path, run: &RunDir) -> Places {
@@ -64,7 +62,6 @@ impl Project {
                 cache_dir: &cache_dir,
                 earlier: &earlier,
             };
-            let scanned_at = SystemTime::now();
             let timeline = Timeline::start(places(root, &run), &start)?;
             if !timeline.inherited().is_empty() {
                 journal.append(Entry::ChainHasChanges);
@@ -76,7 +73,7 @@ impl Project {
                     journal.append(Entry::StandingFaults(faults));
                 }
             }
-            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, seat, scanned_at })
+            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, seat })
         })
         .await
     }
@@ -191,8 +188,11 @@ pub fn capture(mut timeline: Timeline, journal: &Journal, seat: Option<&Seat>) -
     if seat.is_some_and(|seat| !seat.siblings().is_empty()) {
         timeline.guard_mut().note_siblings();
     }
-    let (guard, record, closed) = timeline.finish()?;
+    let Finished { guard, record, closed, checked_project } = timeline.finish()?;
     note_changes(journal, &closed);
+    if let Some(fingerprint) = checked_project {
+        journal.append(Entry::ProjectIsAsChecked(fingerprint));
+    }
     let state = journal.state().clone();
     Ok(evidence::of(&record, guard.classification(), &state))
 }

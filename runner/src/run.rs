@@ -6,7 +6,7 @@ use guard::Locks;
 use protocol::{ConfigDir, Context, OrLog, Result, blocking};
 use task::journal::{Entry, FORMAT, Journal};
 use task::turns::Seat;
-use task::{Capture, Ending, Job, Kind, RunDir, Stage, process};
+use task::{Capture, Ending, Job, Kind, RunDir, Stage};
 
 use crate::misspellings::{self, Moment};
 use crate::project::Project;
@@ -90,6 +90,7 @@ async fn work_and_capture(
     supervisor.journal.append(Entry::Stopped(ending.clone()));
     let is_read_only = job.spec.kind == Kind::Investigate;
     let capture = if is_read_only { Capture::nothing() } else { Capture::from(project.capture().await) };
+    supervisor.kill_frozen().await;
     Carried::Ended { ending, capture }
 }
 

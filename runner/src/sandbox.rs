@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use codex::environment::{Setting, sandbox_vars};
 use codex::{Environment, Home, Model, Network, Role};
 use guard::{Guard, Occupant, Platform, Profile, Reach, Surroundings};
+use process::MARKER_VAR;
 use protocol::{ConfigDir, Context, OrLog, Result};
-use task::process::MARKER_VAR;
 use task::{Job, Kind, RunDir};
 
-use crate::mounts::{self, Surplus};
 use crate::scratch::Scratch;
 use crate::tool_homes;
 
@@ -59,13 +58,6 @@ impl Sandbox {
         self.scratch.ensure().context("create TMPDIR")?;
         guard.profile(Platform::NATIVE, occupant, &self.reach)
     }
-}
-
-/// Configures one run of `codex sandbox`. Returns what is left to mount once it is up. This blocks.
-pub fn configure_launcher(home: &Home, profile: &Profile) -> Result<Surplus> {
-    let (profile, surplus) = mounts::split(profile, |path| home.project.join(path).is_file());
-    home.configure(&profile).context("configure the sandbox")?;
-    Ok(surplus)
 }
 
 /// Gives tools their writable places, and returns the environment that leads them there. This blocks.

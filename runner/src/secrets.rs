@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
 
 use guard::{Guard, Reach, SecretFiles};
 use protocol::{ConfigDir, Context, Result};
@@ -19,15 +18,9 @@ pub struct Secrets {
 
 impl Secrets {
     /// This blocks.
-    pub fn find(
-        job: &Job,
-        config_dir: &ConfigDir,
-        guard: &Guard,
-        reach: &Reach,
-        scanned_at: SystemTime,
-    ) -> Result<Self> {
+    pub fn find(job: &Job, config_dir: &ConfigDir, guard: &Guard, reach: &Reach) -> Result<Self> {
         let redactor = Redactor::new(placeholder_key(config_dir).context("make placeholders for secrets")?);
-        let mut files = SecretFiles::new(guard.root(), guard.leads(), reach, scanned_at);
+        let mut files = SecretFiles::new(guard.root(), guard.leads(), reach, guard.planned_at());
         let mut secrets = files.news();
         secrets.extend(files.in_variables(&job.allowances.env));
         secrets.extend(job.model_access.as_ref().map(|access| Secret::new(access.key.expose())));

@@ -10,10 +10,10 @@ use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use process::{ProcessId, ProcessTree};
 use protocol::{Context, OrLog, Result, TaskId, blocking};
 use task::Ending;
 use task::journal::{Entry, Journal};
-use task::process::{ProcessId, ProcessTree};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -83,7 +83,7 @@ impl Supervisor {
         newest
     }
 
-    /// If the child exits by itself, these are killed without waiting, since a sandbox takes a while to go down.
+    /// If the child exits by itself, these are only frozen, since a sandbox that goes down takes a core from the checkpoint.
     pub fn expect_idle(&self, processes: &[ProcessId]) {
         self.idle.borrow_mut().extend(processes);
     }
@@ -191,14 +191,16 @@ impl Supervisor {
         if !matches!(&exit, Exit::Exited(status) if status.success()) {
             idle.clear();
         }
-        note_survivors(
-            &self.journal,
-            &self.with_processes(move |tree| tree.end_without_waiting_for(&idle)).await,
-        );
+        note_survivors(&self.journal, &self.with_processes(move |tree| tree.end_but_freeze(&idle)).await);
         if !output.is_terminated() {
             timeout(DRAIN, output).await.or_log("read the end of the child's output");
         }
         exit
+    }
+
+    /// Kills the sandbox that the last turn has left frozen.
+    pub async fn kill_frozen(&self) {
+        self.with_processes(ProcessTree::kill_frozen).await;
     }
 
     pub async fn end_processes(&self) {

@@ -189,11 +189,10 @@ async fn look_around(
     run: &RunDir,
     project: &Project,
 ) -> Result<(Reach, Secrets)> {
-    let (job, config_dir, run, scanned_at) =
-        (Arc::clone(job), config_dir.clone(), run.clone(), project.scanned_at);
+    let (job, config_dir, run) = (Arc::clone(job), config_dir.clone(), run.clone());
     let look = project.with(move |timeline| {
         let reach = sandbox::find_reach(&job, &config_dir, &run, timeline.guard())?;
-        let secrets = Secrets::find(&job, &config_dir, timeline.guard(), &reach, scanned_at)?;
+        let secrets = Secrets::find(&job, &config_dir, timeline.guard(), &reach)?;
         Ok((reach, secrets))
     });
     look.await

@@ -9,8 +9,8 @@ use protocol::{Activity, Outcome, Verification};
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::{Capture, Ending, Faults, Unfinished};
-use crate::process::ProcessId;
 use crate::spec::Feedback;
+use process::ProcessId;
 
 /// The format that this release writes. It also says what a live runner understands on its link.
 pub const FORMAT: u32 = 2;
@@ -98,6 +98,8 @@ pub enum Entry {
     /// The same, for a run that is not the one after a turn.
     CheckIs(String),
     Checked(Verification),
+    /// At the end, nothing had changed since the latest check began. It holds the fingerprint of the project.
+    ProjectIsAsChecked(u64),
     /// A run that the subagent asked for has failed.
     AskedCheckFailed,
     RepairRound,

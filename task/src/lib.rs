@@ -9,7 +9,6 @@ mod evidence;
 pub mod journal;
 pub mod link;
 mod order;
-pub mod process;
 mod run_dir;
 mod spec;
 mod state;

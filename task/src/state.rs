@@ -9,8 +9,8 @@ use protocol::{Activity, Outcome, Reason, Usage, Verification};
 
 use crate::entry::{Entry, Line};
 use crate::evidence::{Capture, Ending, Evidence, Faults, Unfinished};
-use crate::process::{ProcessId, RecordedProcesses};
 use crate::spec::Feedback;
+use process::{ProcessId, RecordedProcesses};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Stage {
@@ -93,6 +93,8 @@ pub struct State {
     pub summary: Option<String>,
     pub unfinished: Option<Unfinished>,
     pub chain_has_changes: bool,
+    /// The fingerprint of the project, if it ended as the latest check saw it.
+    pub checked_project: Option<u64>,
     pub standing_faults: Faults,
     /// The start of the check's command line, without its quotation marks.
     pub check_command: String,
@@ -152,6 +154,7 @@ impl State {
             Entry::Summary(summary) => self.summary = Some(summary),
             Entry::SummaryWithdrawn => self.summary = None,
             Entry::Unfinished(why) => self.unfinished = why,
+            Entry::ProjectIsAsChecked(fingerprint) => self.checked_project = Some(fingerprint),
             Entry::ChainHasChanges => self.chain_has_changes = true,
             Entry::StandingFaults(faults) => self.standing_faults = faults,
             Entry::AskedCheckFailed => {

@@ -41,6 +41,10 @@ pub struct Checkpoint<'a> {
 }
 
 impl Rules for Checkpoint<'_> {
+    fn started_at(&self) -> SystemTime {
+        self.guard.planned_at()
+    }
+
     fn coverage(&self, dir: &Path) -> Coverage {
         match self.guard.is_quiet(dir) {
             false => Coverage::Watched,

@@ -7,10 +7,12 @@ mod left_running;
 mod naming;
 mod past;
 mod script;
+mod terms;
 mod timeline;
 mod window;
 
 pub use left_running::LeftRunning;
 pub use naming::{in_patch, resolve};
-pub use timeline::{Closed, Occasion, Places, Recovery, Start, Timeline};
+pub use terms::{Closed, Finished, Occasion, Places, Recovery, Start};
+pub use timeline::Timeline;
 pub use window::Call;

@@ -4,61 +4,16 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use changes::{Attribution, Baseline, Doubt, Extent, Record, Seen, StepNumber, Tracker};
-use guard::{Guard, Locks, MAX_SAVED_BYTES, Past, Place, Scope, Terms, Territory, explain};
+use changes::{Attribution, Baseline, Doubt, Extent, Seen, StepNumber, Tracker};
+use guard::{Guard, Locks, MAX_SAVED_BYTES, Past, Place, Scope, Territory, explain};
 use protocol::{Context, ErrorCode, Result};
 
 use crate::attribution::{attribute_quiet, reconsider};
 use crate::checkpoint::Checkpoint;
 use crate::left_running::LeftRunning;
 use crate::past::{authored_credentials, changed_by_earlier};
+use crate::terms::{Closed, Finished, Occasion, Places, Recovery, Start};
 use crate::window::{Call, Window, WindowKind};
-
-/// Where a task's files are.
-#[derive(Clone, Debug)]
-pub struct Places {
-    pub root: PathBuf,
-    pub record_dir: PathBuf,
-    pub guard_file: PathBuf,
-}
-
-pub struct Start<'a> {
-    pub terms: Terms<'a>,
-    pub cache_dir: &'a Path,
-    /// The records of the tasks that this one continues, oldest first.
-    pub earlier: &'a [Record],
-}
-
-/// How much a runner that takes over can rely on what the last one logged.
-#[derive(Clone, Copy, Debug)]
-pub enum Recovery {
-    /// No time has passed.
-    AtOnce,
-    /// What changed after this moment may be anyone's.
-    Later { last_alive: SystemTime },
-    /// The log may have lost its end too.
-    AfterReboot,
-}
-
-/// Why the check runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
-    /// It is no step. What it writes belongs to the first.
-    BeforeWork,
-    /// One of the subagent's commands has asked for it, and is still running.
-    Asked,
-    /// The same, but another of its commands may be running too, so what changes may be that one's work.
-    AskedBesideOthers,
-    /// It is the next step.
-    AfterTurn,
-}
-
-/// What the subagent changed in a window that has just closed.
-#[derive(Debug)]
-pub struct Closed {
-    pub step: StepNumber,
-    pub changed: Vec<PathBuf>,
-}
 
 pub struct Timeline {
     places: Places,
@@ -89,7 +44,11 @@ impl Timeline {
     pub fn start(places: Places, start: &Start) -> Result<Self> {
         let root = &places.root;
         let changed = changed_by_earlier(start.earlier).map_err(explain)?;
-        let past = Past { authored: authored_credentials(root, start.earlier), changed };
+        let past = Past {
+            is_follow_up: !start.earlier.is_empty(),
+            authored: authored_credentials(root, start.earlier),
+            changed,
+        };
         let (mut guard, tree) = Guard::plan(root, &start.terms, &past)?;
         let saves = guard.classification().saves(&tree);
         let baseline =
@@ -251,12 +210,7 @@ impl Timeline {
         Ok(self.has_changed_since_check)
     }
 
-    /// The fingerprint, unless a checkpoint has found a change since the check last began.
-    pub fn fingerprint_if_checked(&self) -> Option<u64> {
-        self.fingerprint().filter(|_| !self.has_changed_since_check)
-    }
-
-    /// Differs whenever a scanned file of the project does, as of the latest look at it.
+    /// Differs whenever a scanned file of the project does. Only a follow-up has examined enough at its start for this.
     pub fn fingerprint(&self) -> Option<u64> {
         self.tracker.as_ref().map(Tracker::fingerprint)
     }
@@ -287,7 +241,7 @@ impl Timeline {
     }
 
     /// Takes the last checkpoints and writes the record. No process of the task may be alive.
-    pub fn finish(mut self) -> Result<(Guard, Record, Closed)> {
+    pub fn finish(mut self) -> Result<Finished> {
         if self.tracker.is_none() {
             let recovered = Self::recover(self.places, Recovery::AtOnce, true)?;
             return recovered
@@ -299,11 +253,12 @@ impl Timeline {
 
         let mut tracker = self.take_tracker()?;
         self.look_at_unwatched(&mut tracker, Extent::Rest)?;
+        let checked_project = (!self.has_changed_since_check).then(|| tracker.fingerprint());
         let guard = self.guard;
         let record = tracker.seal(&|path, attribution, sharing| {
             reconsider(attribution, sharing, path, || guard.is_ignored(path, false))
         });
-        Ok((guard, record.map_err(explain)?, closed))
+        Ok(Finished { guard, record: record.map_err(explain)?, closed, checked_project })
     }
 
     fn move_to(&mut self, mut next: Window) -> Result<Closed> {

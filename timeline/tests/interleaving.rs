@@ -188,7 +188,7 @@ fn play(seed: u64, may_overlap: bool) -> usize {
     let mut timeline = Timeline::start(places, &start).unwrap();
     let steps = game.random.u32(1..9);
     (1..=steps).for_each(|step| game.play_step(&mut timeline, step));
-    let records = [timeline.finish().unwrap().1];
+    let records = [timeline.finish().unwrap().record];
     changes::release(&record_dir).unwrap();
     let (end, overlaps) = (game.files(|_| true), game.overlaps_after(0));
     let context = format!("seed {seed}: {:#?}", &game.edits[SHARED_FILES.len() * SLOTS..]);

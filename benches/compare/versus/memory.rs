@@ -51,7 +51,7 @@ fn measure(world: World) -> [Amount; 5] {
     let task = ours.start_endless_task();
     assert_eq!(ours.shim.peek(&task)["status"], "running");
     let pids = [ours.shim.pid(), ours.world.runner_pid(&task).unwrap(), ours.world.daemon_pid()];
-    let mut started = task::process::ProcessTree::new(task.parse().unwrap());
+    let mut started = process::ProcessTree::new(task.parse().unwrap());
     started.refresh();
     let started = started.members().into_iter().map(|process| process.pid);
     let [shim, runner, daemon] = pids.map(resident);

@@ -8,7 +8,7 @@ use guard::{Locks, Scope, Terms};
 use harness::succeed;
 use protocol::calls::Caller;
 use tempfile::TempDir;
-use timeline::{Places, Start, Timeline};
+use timeline::{Finished, Places, Start, Timeline};
 
 use crate::child;
 use crate::inputs::{LargeTree, TREE, large_tree, sum_over_files};
@@ -98,7 +98,7 @@ pub fn start_timeline(root: &Path, scope: &str, store: &Path) -> (Timeline, Temp
 pub fn save_and_report(root: &Path, store: &Path) {
     let (time, (timeline, _run)) = timed(|| start_timeline(root, TREE, store));
     let peak_bytes = own_peak_bytes();
-    let (closing_scan, (guard, record, _)) = timed(|| timeline.finish().unwrap());
+    let (closing_scan, Finished { guard, record, .. }) = timed(|| timeline.finish().unwrap());
     assert!(record.recorded().is_empty());
 
     let tree = changes::scan(root, usize::MAX, &|_, _| true).unwrap();

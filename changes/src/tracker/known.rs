@@ -40,7 +40,7 @@ impl Known {
     pub fn blob(&self) -> Option<Blob> {
         match self.content {
             Content::Saved(blob) | Content::Racy(blob) => Some(blob),
-            Content::Unsaved | Content::Target(_) | Content::Spare(_) => None,
+            Content::Unsaved | Content::Target(_) | Content::Spare(_) | Content::Unexamined(_) => None,
         }
     }
 
@@ -66,6 +66,13 @@ impl Known {
 
     pub fn stamp(&self) -> Stamp {
         Stamp { stat: self.stat, racy: !matches!(self.content, Content::Saved(_)) }
+    }
+
+    /// Gives an unexamined file the stat that it has `now`, if that is the one that it had at the start.
+    pub fn fill_in(&mut self, now: &Stat, started_at: SystemTime) {
+        if self.stat.is_unexamined() && now.kind == Kind::File && !now.has_changed_since(started_at) {
+            self.stat = *now;
+        }
     }
 
     /// Whether the stat alone shows that nothing has happened to it.
@@ -104,14 +111,16 @@ impl Dir {
     }
 
     /// The quick test that nearly every directory passes at nearly every checkpoint.
-    pub fn is_unchanged(&mut self, root: &Root, path: &Path) -> nix::Result<bool> {
+    pub fn is_unchanged(&mut self, root: &Root, path: &Path, started_at: SystemTime) -> nix::Result<bool> {
         let now = SystemTime::now();
         let handle = open_dir(&root.fd, path)?;
         let stat = Stat::from(fstat(&handle)?);
-        let is_same = |entry: &Known| {
-            lstat(handle.as_fd(), path_of(&entry.name)).is_ok_and(|now| entry.is_surely(&now))
+        let is_same = |entry: &mut Known| {
+            let Ok(now) = lstat(handle.as_fd(), path_of(&entry.name)) else { return false };
+            entry.fill_in(&now, started_at);
+            entry.is_surely(&now)
         };
-        if !self.entries.par_iter().with_min_len(STAT_BATCH).all(is_same) {
+        if !self.entries.par_iter_mut().with_min_len(STAT_BATCH).all(is_same) {
             return Ok(false);
         }
         // A name cannot come or go without a change to the directory's own stat.
@@ -148,11 +157,14 @@ impl KnownTree {
             } else {
                 stored::decode(section.items, &path)?
             };
-            let known = |item: Item| Known {
-                name: item.name.into(),
-                stat: item.stat,
-                content: item.content,
-                attributes: item.attributes.map(Box::new),
+            let known = |item: Item| match item.content {
+                Content::Unexamined(_) => Known::unread(item.name, Stat::bare(Kind::File)),
+                content => Known {
+                    name: item.name.into(),
+                    stat: item.stat,
+                    content,
+                    attributes: item.attributes.map(Box::new),
+                },
             };
             let entries = items.into_iter().map(known).collect();
             Ok((

@@ -14,6 +14,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rayon::prelude::*;
+
 use self::known::{Known, KnownTree};
 use self::log::{Frame, Log, Logged};
 pub use self::rules::{Attributed, Coverage, Extent, Rules, Seen, Shape, Sharing};
@@ -198,17 +200,25 @@ impl Tracker {
         scan(&self.baseline.root.join(dir), usize::MAX, &|_, _| true).ok()?.oldest_write()
     }
 
-    /// Of the names, sizes and mtimes of all files but output. The same tree gives the same number in every process.
+    /// Of the names, sizes and mtimes of all files but output. The same tree gives the same number in every process,
+    /// once all of its files have been examined.
     pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        for (dir, known) in
-            self.tree.0.iter().filter(|(_, dir)| matches!(dir.coverage, Coverage::Watched | Coverage::Quiet))
-        {
+        let dirs = self
+            .tree
+            .0
+            .par_iter()
+            .filter(|(_, dir)| matches!(dir.coverage, Coverage::Watched | Coverage::Quiet));
+        let hash_of = |(dir, known): (&Vec<u8>, &known::Dir)| {
+            let mut hasher = DefaultHasher::new();
+            dir.hash(&mut hasher);
+            let of_dir = hasher.finish();
             for file in known.entries.iter().filter(|entry| !entry.stat.kind.is_dir()) {
-                (dir, &file.name, file.stat.size, file.stat.mtime, file.stat.mode).hash(&mut hasher);
+                (&file.name, file.stat.size, file.stat.mtime, file.stat.mode).hash(&mut hasher);
             }
-        }
-        hasher.finish()
+            // A directory without files adds nothing.
+            hasher.finish().wrapping_sub(of_dir)
+        };
+        dirs.map(hash_of).reduce(|| 0, u64::wrapping_add)
     }
 
     /// Each path that has been edited, and whether every edit of it was the subagent's own.

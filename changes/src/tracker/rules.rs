@@ -7,6 +7,8 @@ use crate::{Attribution, Kind};
 
 /// The caller's policy for one checkpoint.
 pub trait Rules: Sync {
+    /// When the first scan began. A file of which that took only the name has changed if its time of change is later.
+    fn started_at(&self) -> SystemTime;
     fn coverage(&self, dir: &Path) -> Coverage;
     /// Whether a directory that has appeared is scanned. `names` are those in it, sorted.
     fn enters(&self, dir: &Path, names: &[&[u8]]) -> bool;

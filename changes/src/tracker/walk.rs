@@ -82,13 +82,13 @@ impl Walk<'_, '_> {
 
     /// The directories that fail the quick test, which runs on all cores.
     fn changed_dirs(&mut self) -> BTreeSet<Vec<u8>> {
-        let (root, extent) = (self.root, self.extent);
+        let (root, extent, started_at) = (self.root, self.extent, self.rules.started_at());
         let most = if extent == Extent::Output { MAX_POLLED_OUTPUT_DIRS } else { usize::MAX };
         let dirs: Vec<_> =
             self.tree.0.iter_mut().filter(|(_, dir)| extent.lists(dir.coverage)).take(most).collect();
         let changed = dirs.into_par_iter().filter_map(|(path, dir)| {
             let is_unchanged = (extent == Extent::Output && dir.has_same_names(root, path_of(path)))
-                || dir.is_unchanged(root, path_of(path)) == Ok(true);
+                || dir.is_unchanged(root, path_of(path), started_at) == Ok(true);
             (!is_unchanged).then(|| path.clone())
         });
         let changed: BTreeSet<Vec<u8>> = changed.collect::<Vec<_>>().into_iter().collect();
@@ -123,7 +123,10 @@ impl Walk<'_, '_> {
             while let Some(unlisted) = earlier.next_if(|entry| *entry.name < **name) {
                 entries.extend(self.not_listed(dir, unlisted, &listing, progress));
             }
-            let was = earlier.next_if(|entry| *entry.name == **name);
+            let mut was = earlier.next_if(|entry| *entry.name == **name);
+            if let Some(was) = &mut was {
+                was.fill_in(stat, self.rules.started_at());
+            }
             match was {
                 Some(was) if was.is_surely(stat) && self.followed.is_empty() => entries.push(was),
                 was => {

@@ -19,6 +19,10 @@ use tempfile::TempDir;
 struct ByName;
 
 impl Rules for ByName {
+    fn started_at(&self) -> std::time::SystemTime {
+        std::time::UNIX_EPOCH
+    }
+
     fn coverage(&self, _: &Path) -> Coverage {
         Coverage::Watched
     }

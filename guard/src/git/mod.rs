@@ -3,6 +3,7 @@
 mod repository;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -37,14 +38,51 @@ pub struct Git {
     root: PathBuf,
     source: Source,
     /// By absolute directory, filled as questions come.
-    compiled: Mutex<HashMap<PathBuf, Arc<DirRules>>>,
+    compiled: Mutex<HashMap<OsString, Arc<DirRules>>>,
 }
 
-/// What one directory adds.
+/// What one directory adds, and what it inherits.
 struct DirRules {
+    dir: PathBuf,
     patterns: Search,
     /// Set at the top of a repository.
     top: Option<Top>,
+    /// `None` at the top of a repository or, outside any, at the root.
+    parent: Option<Arc<DirRules>>,
+    /// Nothing below an ignored directory can be taken back in.
+    is_ignored: bool,
+}
+
+impl DirRules {
+    /// From this directory up.
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |rules| rules.parent.as_deref())
+    }
+
+    /// The repository that holds this directory, and an absolute path as that names it.
+    fn in_repository<'a>(&self, path: &'a Path) -> Option<(&Top, &'a Path)> {
+        let topmost = self.lineage().last()?;
+        Some((topmost.top.as_ref()?, topmost.relative(path)))
+    }
+
+    /// `path` is absolute, and lies below this directory.
+    fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        let rest = path.as_os_str().as_bytes().get(self.dir.as_os_str().len()..).unwrap_or_default();
+        OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)).as_ref()
+    }
+
+    /// Whether the rules ignore an entry of this directory. The nearest list that matches decides.
+    fn ignore(&self, path: &Path, is_dir: bool) -> bool {
+        if self.is_ignored {
+            return true;
+        }
+        let repository = self.in_repository(path);
+        let ignores_case = repository.is_some_and(|(top, _)| top.repository.ignores_case);
+        let case = if ignores_case { Case::Fold } else { Case::Sensitive };
+        let lists = self.lineage().map(|rules| (&rules.patterns, rules.relative(path)));
+        let mut lists = lists.chain(repository.map(|(top, path)| (&top.excludes, path)));
+        lists.find_map(|(patterns, path)| verdict(patterns, path, is_dir, case)) == Some(true)
+    }
 }
 
 struct Top {
@@ -66,7 +104,7 @@ impl Git {
     /// Reads the rules of these directories of the project, and of those above the project, for good.
     pub fn freeze<'a>(self, dirs: impl Iterator<Item = &'a Path>) -> (Self, Frozen) {
         let mut dirs: Vec<PathBuf> = dirs.map(|dir| self.root.iter().chain(dir).collect()).collect();
-        dirs.extend(self.way_from_top(&self.root).into_iter().map(|(dir, _)| dir.to_owned()));
+        dirs.extend(self.rules_of(&self.root).lineage().map(|rules| rules.dir.clone()));
         let read: Vec<_> = dirs.par_iter().filter_map(|dir| Some((dir.to_str()?, self.read(dir)))).collect();
         let mut frozen = Frozen::default();
         for (dir, (text, repository)) in read {
@@ -78,33 +116,21 @@ impl Git {
 
     /// Whether the rules ignore a path of the project, and nothing at or below it has been added to Git regardless.
     pub fn ignores(&self, path: &Path, is_dir: bool) -> bool {
-        let path = self.root.join(path);
-        let way = self.way_from_top(path.parent().unwrap_or(&path));
-        let Some((top_dir, top_rules)) = way.first() else { return false };
-        let top = top_rules.top.as_ref();
-        let case =
-            if top.is_some_and(|top| top.repository.ignores_case) { Case::Fold } else { Case::Sensitive };
-
-        // Nothing below an ignored directory can be taken back in, so each step down is asked in turn.
-        let is_ignored = (1..=way.len()).any(|depth| {
-            let (step, is_dir) = way.get(depth).map_or((path.as_path(), is_dir), |(dir, _)| (*dir, true));
-            let nearest_first = way[..depth].iter().rev().map(|(dir, rules)| (*dir, &rules.patterns));
-            let mut lists = nearest_first.chain(top.map(|top| (*top_dir, &top.excludes)));
-            lists.find_map(|(dir, patterns)| verdict(patterns, step.strip_prefix(dir).ok()?, is_dir, case))
-                == Some(true)
-        });
-        is_ignored && !top.is_some_and(|top| top.may_track(path.strip_prefix(top_dir).unwrap_or(&path)))
+        let path: PathBuf = self.root.join(path).components().collect();
+        let rules = self.rules_of(path.parent().unwrap_or(&path));
+        // Outside the project, only a repository's rules count.
+        (rules.dir.starts_with(&self.root) || rules.in_repository(&path).is_some())
+            && rules.ignore(&path, is_dir)
+            && !rules.in_repository(&path).is_some_and(|(top, path)| top.may_track(path))
     }
 
     /// Whether the file is in the index of its repository, for sure.
     pub fn tracks(&self, file: &Path) -> bool {
-        let path = self.root.join(file);
-        let way = self.way_from_top(path.parent().unwrap_or(&path));
-        let Some((top_dir, Some(top))) = way.first().map(|(dir, rules)| (dir, &rules.top)) else {
-            return false;
-        };
-        top.tracked()
-            .is_some_and(|tracked| tracked.has_at_or_below(path.strip_prefix(top_dir).unwrap_or(&path)))
+        let path: PathBuf = self.root.join(file).components().collect();
+        let rules = self.rules_of(path.parent().unwrap_or(&path));
+        rules
+            .in_repository(&path)
+            .is_some_and(|(top, path)| top.tracked().is_some_and(|tracked| tracked.has_at_or_below(path)))
     }
 
     pub fn is_top(dir: &Path) -> bool {
@@ -128,26 +154,9 @@ impl Git {
         frozen.repositories.iter().map(|(top, repository)| (top.clone(), repository.head_stamp())).collect()
     }
 
-    /// The directories from the top of the nearest repository down to `dir`. Outside any, they start at the root.
-    fn way_from_top<'a>(&self, dir: &'a Path) -> Vec<(&'a Path, Arc<DirRules>)> {
-        let mut way = Vec::new();
-        for dir in dir.ancestors() {
-            let rules = self.rules_of(dir);
-            let is_top = rules.top.is_some();
-            way.push((dir, rules));
-            if is_top {
-                way.reverse();
-                return way;
-            }
-        }
-        way.retain(|(dir, _)| dir.starts_with(&self.root));
-        way.reverse();
-        way
-    }
-
     fn rules_of(&self, dir: &Path) -> Arc<DirRules> {
         let compiled = || self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(rules) = compiled().get(dir) {
+        if let Some(rules) = compiled().get(dir.as_os_str()) {
             return Arc::clone(rules);
         }
         let (text, repository) = self.read(dir);
@@ -156,8 +165,13 @@ impl Git {
             repository,
             tracked: OnceLock::new(),
         });
-        let rules = DirRules { patterns: compile(&text.unwrap_or_default()), top };
-        Arc::clone(compiled().entry(dir.to_owned()).or_insert(Arc::new(rules)))
+        let parent = dir.parent().filter(|_| top.is_none()).map(|above| self.rules_of(above));
+        let parent =
+            parent.filter(|above| above.dir.starts_with(&self.root) || above.in_repository(dir).is_some());
+        let is_ignored = parent.as_ref().is_some_and(|above| above.ignore(dir, true));
+        let patterns = compile(&text.unwrap_or_default());
+        let rules = DirRules { dir: dir.to_owned(), patterns, top, parent, is_ignored };
+        Arc::clone(compiled().entry(dir.into()).or_insert(Arc::new(rules)))
     }
 
     /// The directory's `.gitignore`, and the repository whose top it is.

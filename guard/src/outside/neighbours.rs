@@ -92,7 +92,9 @@ impl<'a> Neighbours<'a> {
     }
 
     fn follow_link(&mut self, link: &Path) {
-        let Ok(target) = link.canonicalize() else { return };
+        let Some(target) = link.canonicalize().ok().filter(|target| !target.starts_with(self.root)) else {
+            return;
+        };
         let package = target.ancestors().take_while(|dir| !self.is_too_wide(dir)).find(|dir| is_package(dir));
         if package.is_some() || !self.is_personal(&target) {
             self.open(&target);

@@ -6,22 +6,22 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use codex::TASK_PROFILE;
+use codex::{TASK_PROFILE, mounts};
 use guard::{Occupant, Platform, Profile};
+use process::CHECK_MARKER_VAR;
 use protocol::text::{head, tail};
 use protocol::{CheckStatus, Context, OrLog, Result, blocking};
 use task::Ending;
-use task::process::CHECK_MARKER_VAR;
 use timeline::Occasion;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::time::Instant;
 
 use super::{Report, hints, output};
+use crate::out_of_reach;
 use crate::parts::Parts;
-use crate::sandbox::{Sandbox, configure_launcher};
+use crate::sandbox::Sandbox;
 use crate::supervise::{Exit, read_tail};
-use crate::{mounts, out_of_reach};
 
 /// This much of the output's start is kept, and as much of its end.
 const KEPT_BYTES: usize = 512 << 10;
@@ -52,10 +52,10 @@ pub async fn execute(
     let Parts { project, sandbox, secrets, .. } = parts;
     let masked: Vec<String> = argv.iter().map(|word| secrets.redactor.mask(word)).collect();
     let command_line = head(&shlex::try_join(masked.iter().map(String::as_str)).unwrap_or_default(), 160);
-    let planned = Arc::clone(sandbox);
+    let (planned, isolation) = (Arc::clone(sandbox), parts.job.probe.isolation);
     let plan = project.with(move |timeline| {
         let profile = planned.plan(timeline.guard(), Occupant::Check, occasion == Occasion::AfterTurn)?;
-        Ok((configure_launcher(&planned.check_home, &profile)?, profile))
+        Ok((planned.check_home.configure_launcher(&profile, isolation)?, profile))
     });
     let (surplus, profile) = plan.await?;
     let (reader, writer) = std::io::pipe().context("start the check")?;

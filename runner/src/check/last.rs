@@ -5,23 +5,24 @@ use std::fs;
 use protocol::{Context, Result};
 use serde::{Deserialize, Serialize};
 use task::RunDir;
+use task::journal::read_state;
 
 use super::Report;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    /// Of the command and the project.
-    fingerprint: (String, u64),
+    /// A hash of the command.
+    command: String,
     report: Report,
 }
 
-fn fingerprint(argv: &[String], project: u64) -> (String, u64) {
-    (blake3::hash(argv.join("\0").as_bytes()).to_hex().to_string(), project)
+fn hash_of(argv: &[String]) -> String {
+    blake3::hash(argv.join("\0").as_bytes()).to_hex().to_string()
 }
 
 /// `report` must be masked. This blocks.
-pub fn store(run: &RunDir, argv: &[String], project: u64, report: Report) -> Result<()> {
-    let json = serde_json::json!(Stored { fingerprint: fingerprint(argv, project), report });
+pub fn store(run: &RunDir, argv: &[String], report: Report) -> Result<()> {
+    let json = serde_json::json!(Stored { command: hash_of(argv), report });
     protocol::text::write_private(&run.last_check(), json.to_string().as_bytes())
         .context("store the check's result")
 }
@@ -29,5 +30,6 @@ pub fn store(run: &RunDir, argv: &[String], project: u64, report: Report) -> Res
 /// This blocks.
 pub fn reuse(run: &RunDir, argv: &[String], project: u64) -> Option<Report> {
     let stored: Stored = serde_json::from_slice(&fs::read(run.last_check()).ok()?).ok()?;
-    (stored.fingerprint == fingerprint(argv, project)).then_some(stored.report)
+    (stored.command == hash_of(argv) && read_state(run).checked_project == Some(project))
+        .then_some(stored.report)
 }

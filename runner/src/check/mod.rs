@@ -9,7 +9,7 @@ mod requests;
 use std::cell::{Cell, RefCell};
 
 use protocol::text::tail;
-use protocol::{Before, CheckStatus, OrLog, Result, Verification};
+use protocol::{Before, CheckStatus, OrLog, Result, Verification, blocking};
 use serde::{Deserialize, Serialize};
 use task::RunDir;
 use task::journal::Entry;
@@ -105,6 +105,7 @@ impl<'a> Checker<'a> {
     pub async fn run_after_turn(&self) -> Result<Checked> {
         let Parts { project, journal, job, secrets, turns, supervisor, .. } = self.parts;
         project.begin_idle().await?;
+        supervisor.kill_frozen().await;
         turns.begin_for_check().await?;
         if let Some(ending) = supervisor.stop.cause() {
             return Ok(Checked::Stopped(ending));
@@ -147,7 +148,7 @@ impl<'a> Checker<'a> {
         prompt::repair(report.exit_code, &self.for_subagent(report), earlier.as_deref())
     }
 
-    /// Stores the latest run for a follow-up, if the project is still as that run saw it.
+    /// Stores the latest run for a follow-up.
     pub async fn keep_for_follow_up(&self) {
         let latest = self
             .latest
@@ -157,10 +158,7 @@ impl<'a> Checker<'a> {
         let Some(mut report) = latest.filter(|latest| latest.fix.is_none()) else { return };
         report.output = self.parts.secrets.redactor.mask(&report.output);
         let (run, argv) = (self.parts.run.clone(), self.argv.to_vec());
-        let keep = self.parts.project.with(move |timeline| match timeline.fingerprint_if_checked() {
-            Some(project) => last::store(&run, &argv, project, report),
-            None => Ok(()),
-        });
+        let keep = blocking(move || last::store(&run, &argv, report));
         keep.await.or_log("keep the check's result for a follow-up");
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::SystemTime;
 
+use process::{ProcessId, io_calls};
 use protocol::{Result, blocking};
-use task::process::{ProcessId, io_calls};
 use task::turns::FOR_GOOD;
 
 pub struct Activity {

@@ -231,6 +231,7 @@ impl<'a> Subagent<'a> {
             return Ok(ending);
         }
         project.begin_idle().await?;
+        supervisor.kill_frozen().await;
         secrets.learn(project).await?;
         record_prompt(run, secrets.redactor.mask(prompt)).await?;
         journal.append(Entry::PromptWritten);

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use codex::{Probe, Relay, ServerId, server};
+use codex::mounts::{self, MountWatch, Mounted};
+use codex::{Isolation, Probe, Relay, ServerId, server};
 use guard::{Occupant, Profile};
+use process::ProcessId;
 use protocol::{Context, Error, ErrorCode, Result, blocking};
-use task::process::ProcessId;
 use tokio::process::Child;
 
-use crate::mounts::{self, MountWatch, Mounted};
 use crate::parts::Parts;
-use crate::sandbox::configure_launcher;
 
 /// Past this many stale sandboxes with a command still running, the oldest one's commands are ended.
 const MAX_RETIRED: usize = 4;
@@ -40,7 +39,7 @@ impl<'a> SharedSandbox<'a> {
             sandbox.home.configure_for_relay().context("configure Codex")?;
             let parking = sandbox.home.dir.join("placeholders");
             protocol::create_private_dir(&parking).context("configure Codex")?;
-            guard.set_parking(Some(parking));
+            guard.set_parking(parking);
             guard.hold_protected_names();
             let relay = Relay::open(&sandbox.home.dir).context("open the relay")?;
             Ok((relay, sandbox.plan(guard, Occupant::Subagent, true)?))
@@ -53,11 +52,17 @@ impl<'a> SharedSandbox<'a> {
     pub async fn launch(&mut self, profile: Profile) -> Result<()> {
         let Parts { job, sandbox, supervisor, .. } = self.parts;
         let (home, configured) = (sandbox.server_home.clone(), profile.clone());
-        let configure =
-            move || Ok((configure_launcher(&home, &configured)?, Mounted::now(&home.project, &configured)));
+        let configure = move || {
+            Ok((
+                home.configure_launcher(&configured, Isolation::PerTurn)?,
+                Mounted::now(&home.project, &configured),
+            ))
+        };
         let (surplus, mounted) = blocking(configure).await?;
-        let command =
+        let mut command =
             server::command(&sandbox.server_home, &profile, &job.probe.program, &sandbox.scratch.bin());
+        // The supervisor chooses when it goes down.
+        command.kill_on_drop(false);
         let mut launcher = supervisor.spawn(command, "the sandbox").await?;
         let (pid, mut processes) = (launcher.id(), Vec::new());
         let complete_mounts = async {
@@ -114,10 +119,10 @@ impl<'a> SharedSandbox<'a> {
             commands.retain(|process| !server.processes.contains(process));
             if commands.is_empty() {
                 self.relay.dismiss(self.servers.remove(at).id);
-                task::process::kill_all(&family);
+                process::kill_all(&family);
             } else if at == 0 && self.servers.len() > MAX_RETIRED + 1 {
                 // Its server stays until the next step, to tell Codex that they have ended.
-                task::process::kill_all(&commands);
+                process::kill_all(&commands);
             }
         }
     }

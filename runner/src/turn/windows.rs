@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gateway::ToolCall;
+use process::ProcessId;
 use protocol::Result;
-use task::process::ProcessId;
 use timeline::{Call, Occasion};
 use tokio::time::Instant;
 

@@ -1,5 +1,7 @@
 //! The guard of one task: its plan, and the answers that need a look at the project as it is now.
 
+mod mount_points;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,12 +9,13 @@ use std::time::SystemTime;
 
 use changes::{Kind, Seen, Tree};
 use protocol::calls::Caller;
-use protocol::{Context, ErrorCode, OrLog, Result};
+use protocol::{Context, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
-use crate::names::{self, CODEX_PROTECTED};
+use crate::limits::explain;
+use crate::names;
 use crate::output::{self, Circumstances, Classifier, DirKind};
 use crate::outside::Reach;
 use crate::placeholders::{self, Held};
@@ -61,6 +64,9 @@ struct Stored {
     scaffolding: Vec<PathBuf>,
     /// Profile entries at which anything empty and read-only can only be Codex's placeholder.
     placeholder_sites: BTreeSet<PathBuf>,
+    /// When the first scan began. Format 1 did not need it.
+    #[serde(default = "SystemTime::now")]
+    planned_at: SystemTime,
 }
 
 /// What a task may do in its project.
@@ -78,6 +84,7 @@ pub struct Terms<'a> {
 /// What the tasks that this one continues have left in the project.
 #[derive(Debug, Default)]
 pub struct Past {
+    pub is_follow_up: bool,
     /// Files that the subagent wrote itself, which are no credentials whatever their names.
     pub authored: BTreeSet<PathBuf>,
     pub changed: BTreeSet<PathBuf>,
@@ -101,9 +108,14 @@ impl Guard {
         let hidden = terms.hidden.iter().filter_map(|path| path.strip_prefix(root).ok());
         let hidden: BTreeSet<PathBuf> =
             hidden.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned).collect();
-        let survey = Survey::take(&Classifier { root, scope, git: &git }, &past.authored, &hidden)?;
+        // A follow-up compares the whole project with what its parent's check saw.
+        let examines = |dir: &Path| past.is_follow_up || scope.contains(dir) || scope.leads_through(dir);
+        let survey =
+            Survey::take(&Classifier { root, scope, git: &git }, &past.authored, &hidden, &examines)?;
         let plan = Plan::new(&survey, scope, locks, terms.is_read_only)?;
-        let Survey { tree, outside_credentials, .. } = survey;
+        let Survey { mut tree, outside_credentials, .. } = survey;
+        let is_out_of_play = plan.is_out_of_play();
+        tree.examine(root, &move |dir| !is_out_of_play(dir)).map_err(explain)?;
 
         // A link or a manifest that the subagent wrote must not open anything to its follow-up.
         let is_persons = |path: &Path| !past.changed.contains(path.strip_prefix(root).unwrap_or(path));
@@ -126,9 +138,16 @@ impl Guard {
             plan.openings.iter().filter(|path| kind_at(root, path).is_none()).cloned().collect();
         let placeholder_sites =
             if terms.is_read_only { BTreeSet::new() } else { placeholders::sites(root, &plan, &tree)? };
-        let stored =
-            Stored { root: root.to_owned(), plan, git: frozen, hidden, scaffolding, placeholder_sites };
-        let survey_age = Some(SurveyAge::of(&tree, began));
+        let stored = Stored {
+            root: root.to_owned(),
+            plan,
+            git: frozen,
+            hidden,
+            scaffolding,
+            placeholder_sites,
+            planned_at: began,
+        };
+        let survey_age = Some(SurveyAge::of(root, &tree, began));
         Ok((Self { stored, git, leads, held: Held::default(), survey_age, has_siblings: false }, tree))
     }
 
@@ -165,6 +184,10 @@ impl Guard {
         &self.stored.plan
     }
 
+    pub fn planned_at(&self) -> SystemTime {
+        self.stored.planned_at
+    }
+
     pub fn leads(&self) -> &Leads {
         &self.leads
     }
@@ -195,8 +218,8 @@ impl Guard {
             return Ok(());
         }
         let began = SystemTime::now();
-        let survey = Survey::take(&self.classifier(), authored, hidden)?;
-        self.survey_age = Some(SurveyAge::of(&survey.tree, began));
+        let survey = Survey::take(&self.classifier(), authored, hidden, &|_| false)?;
+        self.survey_age = Some(SurveyAge::of(root, &survey.tree, began));
         self.stored.plan.late_credentials.extend(survey.credentials);
         self.stored.plan.tracked_credentials.extend(survey.tracked_credentials);
         Ok(())
@@ -211,7 +234,7 @@ impl Guard {
     ) -> Result<Vec<PathBuf>> {
         let scope = self.stored.plan.scope.joined(more)?;
         let classifier = Classifier { scope: &scope, ..self.classifier() };
-        let survey = Survey::take(&classifier, authored, &self.stored.hidden)?;
+        let survey = Survey::take(&classifier, authored, &self.stored.hidden, &|_| true)?;
         let (plan, unsaved) = widening::widen(&self.stored.plan, &survey, &scope, locks)?;
         self.stored.plan = plan;
         Ok(unsaved)
@@ -257,33 +280,6 @@ impl Guard {
         Ok(Profile { inside, outside, hidden, host_socket })
     }
 
-    /// The first write to the project.
-    pub fn put_up_scaffolding(&self) {
-        for dir in &self.stored.scaffolding {
-            fs::create_dir(self.root().join(dir)).or_log(format_args!("create {}", dir.display()));
-        }
-    }
-
-    /// Keeps Codex's protected names in the root from being created, for as long as commands run.
-    pub fn hold_protected_names(&mut self) {
-        // Seatbelt protects by path, and needs nothing to mount on.
-        if cfg!(target_os = "linux") && !self.stored.plan.is_locked(Path::new("")) {
-            let Stored { root, plan, .. } = &self.stored;
-            for name in CODEX_PROTECTED.iter().filter(|name| !plan.scope.leads_through(name.as_ref())) {
-                self.held.hold(root.join(name));
-            }
-        }
-    }
-
-    /// Says that a sandbox outlives its commands, and where its placeholders can wait meanwhile; or that it has ended.
-    pub fn set_parking(&mut self, dir: Option<PathBuf>) {
-        self.held.parking = dir;
-    }
-
-    pub fn has_lasting_sandbox(&self) -> bool {
-        self.held.parking.is_some()
-    }
-
     /// Hides a credential that someone else has added since the start, or what it links to.
     pub fn hide_new_credential(&mut self, path: &Path) {
         let Stored { root, plan, .. } = &mut self.stored;
@@ -308,51 +304,6 @@ impl Guard {
         for link in links.cloned().collect::<Vec<_>>() {
             self.hide_new_credential(&link);
         }
-    }
-
-    /// No sandboxed command may be alive.
-    pub fn let_go_of_protected_names(&mut self) {
-        self.held.let_go();
-    }
-
-    /// Removes Codex's placeholders, if still empty. No sandboxed process may be alive.
-    pub fn remove_placeholders(&self) {
-        let Stored { root, plan, placeholder_sites, .. } = &self.stored;
-        for site in placeholder_sites.iter().filter(|site| !self.is_behind_symlink(site)) {
-            let path = root.join(site);
-            match kind_at(root, site) {
-                Some(Kind::Dir) if !plan.locks.contains(site) => placeholders::remove_if_empty(&path),
-                Some(Kind::File) if placeholders::is_placeholder(&path) => {
-                    fs::remove_file(&path).or_log(format_args!("remove {}", path.display()));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Takes down all that the sandbox needed, also what a runner that died has left.
-    pub fn take_down(&mut self) {
-        // Parking them is quicker than removing them, while the sandbox is still going down.
-        self.held.let_go();
-        self.held.parking = None;
-        self.held.let_go();
-        if self.has_siblings {
-            return;
-        }
-        for name in CODEX_PROTECTED {
-            placeholders::unmark(&self.root().join(name));
-        }
-        self.remove_placeholders();
-        for dir in self.stored.scaffolding.iter().filter(|dir| !self.is_behind_symlink(dir)) {
-            placeholders::remove_if_empty(&self.root().join(dir));
-        }
-    }
-
-    pub fn is_placeholder(&self, path: &Path) -> bool {
-        let (sites, full) = (&self.stored.placeholder_sites, || self.root().join(path));
-        // The person may have put a file of their own beside our marker.
-        (sites.contains(path) && placeholders::is_placeholder(&full()))
-            || (path.parent().is_some_and(|dir| sites.contains(dir)) && placeholders::is_marker(&full()))
     }
 
     /// Whether a directory's files are left for the last scan: they are locked, or are output.
@@ -434,9 +385,5 @@ impl Guard {
 
     fn classifier(&self) -> Classifier<'_> {
         Classifier { root: &self.stored.root, scope: &self.stored.plan.scope, git: &self.git }
-    }
-
-    fn is_behind_symlink(&self, path: &Path) -> bool {
-        path.ancestors().skip(1).any(|dir| kind_at(self.root(), dir) == Some(Kind::Symlink))
     }
 }

@@ -37,6 +37,14 @@ pub fn own_start_time() -> Option<u64> {
     platform::inspect(std::process::id().cast_signed()).map(|process| process.id.started)
 }
 
+/// A child that belongs to no task, and all below it, oldest first.
+pub fn family_of(child: u32) -> Vec<ProcessId> {
+    let mut tree = ProcessTree::new(TaskId::random());
+    tree.adopt(child);
+    tree.refresh();
+    tree.family_of(child)
+}
+
 /// For processes that have just been seen alive.
 pub fn kill_all(processes: &[ProcessId]) {
     for process in processes {
@@ -88,6 +96,8 @@ pub struct ProcessTree {
     members: HashMap<i32, Process>,
     /// Pids already found to be someone else's, so that each is inspected once.
     strangers: HashSet<i32>,
+    /// Stopped for good, and no longer members.
+    frozen: Vec<ProcessId>,
 }
 
 impl ProcessTree {
@@ -101,7 +111,8 @@ impl ProcessTree {
 
     fn marked(variable: &str, task: TaskId) -> Self {
         let marker = format!("{variable}={task}\0").into_bytes();
-        Self { marker, members: HashMap::new(), strangers: HashSet::from([std::process::id().cast_signed()]) }
+        let strangers = HashSet::from([std::process::id().cast_signed()]);
+        Self { marker, members: HashMap::new(), strangers, frozen: Vec::new() }
     }
 
     /// The tree that a dead runner recorded. A pid that is now another process's is left alone.
@@ -178,19 +189,27 @@ impl ProcessTree {
 
     /// Freezes the tree until it stops growing, then kills it. Returns the pids that would not die.
     pub fn end(&mut self) -> Vec<i32> {
-        self.end_without_waiting_for(&[])
+        self.end_but_freeze(&[])
     }
 
-    /// `harmless` processes are killed with the rest, and then forgotten.
-    pub fn end_without_waiting_for(&mut self, harmless: &[ProcessId]) -> Vec<i32> {
+    /// Kills what [`ProcessTree::end_but_freeze`] has left, without waiting.
+    pub fn kill_frozen(&mut self) {
+        self.frozen.retain(|id| platform::inspect(id.pid).is_some_and(|now| now.id == *id));
+        kill_all(&std::mem::take(&mut self.frozen));
+    }
+
+    /// `harmless` processes are only frozen, until [`ProcessTree::kill_frozen`].
+    pub fn end_but_freeze(&mut self, harmless: &[ProcessId]) -> Vec<i32> {
         let deadline = Instant::now() + KILL_PATIENCE;
         self.refresh();
         while !self.members.is_empty() && Instant::now() < deadline {
             self.signal(Signal::SIGSTOP);
             if !self.refresh() {
+                for (pid, process) in self.members.extract_if(|_, process| harmless.contains(&process.id)) {
+                    self.strangers.insert(pid);
+                    self.frozen.push(process.id);
+                }
                 self.signal(Signal::SIGKILL);
-                let forgotten = self.members.extract_if(|_, process| harmless.contains(&process.id));
-                self.strangers.extend(forgotten.map(|(pid, _)| pid));
                 if !self.members.is_empty() {
                     std::thread::sleep(Duration::from_micros(300));
                     self.refresh();

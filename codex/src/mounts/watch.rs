@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use guard::{Access, CODEX_PROTECTED, Profile};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use task::process::ProcessId;
+use process::ProcessId;
 
 /// The paths that a profile mounts on, each with the device and inode that it has.
 pub struct Mounted(Vec<(PathBuf, Option<(u64, u64)>)>);

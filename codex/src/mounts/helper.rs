@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns};
@@ -19,13 +20,15 @@ const STAGING: &str = "/dev/shm";
 /// The arguments are a pid in the sandbox, the directory that is to be `/tmp` or "", then pairs of an access and a path.
 pub fn mount_in_sandbox(arguments: &[OsString]) -> io::Result<()> {
     let [pid, tmp, entries @ ..] = arguments else { return Err(io::ErrorKind::InvalidInput.into()) };
-    join_sandbox(&Path::new("/proc").join(pid))?;
+    let process = Path::new("/proc").join(pid);
+    let writable_mounts = writable_mounts(&fs::read(process.join("mountinfo"))?);
+    join_sandbox(&process)?;
     // These come first. Every later mount carries them along, wherever a command may have pointed `tmp`.
     for [access, path] in entries.as_chunks().0 {
         let path = Path::new(path);
         match access.to_str() {
             Some("write") => bind(path, path)?,
-            Some("read") => bind_read_only(path, path)?,
+            Some("read") => lock(path, &writable_mounts)?,
             // Nobody can open a device on a mount that forbids devices.
             _ => bind_read_only(Path::new("/dev/null"), path)?,
         }
@@ -93,8 +96,49 @@ fn bind(source: &Path, target: &Path) -> io::Result<()> {
     Ok(mount(Some(source), target, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?)
 }
 
-fn bind_read_only(file: &Path, target: &Path) -> io::Result<()> {
-    bind(file, target)?;
+/// Makes a path read-only, with any other volumes that are mounted below it.
+fn lock(path: &Path, writable_mounts: &[PathBuf]) -> io::Result<()> {
+    // A mount would follow the link. Its target has an entry of its own if it needs one.
+    if path.is_symlink() {
+        return Ok(());
+    }
+    match bind_read_only(path, path) {
+        // Someone has just removed it.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        bound => bound?,
+    }
+    writable_mounts.iter().filter(|mount| mount.starts_with(path)).try_for_each(|mount| make_read_only(mount))
+}
+
+/// In `mountinfo` the fifth column is the path, and the sixth its options.
+fn writable_mounts(mountinfo: &[u8]) -> Vec<PathBuf> {
+    let mut mounts = Vec::new();
+    for line in mountinfo.split(|byte| *byte == b'\n') {
+        let mut columns = line.split(|byte| *byte == b' ').skip(4);
+        if let (Some(path), Some([b'r', b'w', ..])) = (columns.next(), columns.next()) {
+            mounts.push(unescape(path));
+        }
+    }
+    mounts
+}
+
+/// A space, a tab, a line feed and a backslash are each a backslash and three octal digits.
+fn unescape(column: &[u8]) -> PathBuf {
+    let mut parts = column.split(|byte| *byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(<[u8]>::split_first_chunk::<3>) {
+        path.extend(str::from_utf8(digits).ok().and_then(|digits| u8::from_str_radix(digits, 8).ok()));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+fn bind_read_only(source: &Path, target: &Path) -> io::Result<()> {
+    bind(source, target)?;
+    make_read_only(target)
+}
+
+fn make_read_only(target: &Path) -> io::Result<()> {
     let mut flags =
         MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
     flags.set(MsFlags::MS_NOEXEC, statvfs(target)?.flags().contains(FsFlags::ST_NOEXEC));
