@@ -6,11 +6,19 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
+use crate::Error;
+use crate::contents::Contents;
+use crate::edit::State;
 use crate::tree::{bytes_of, path_of};
 
 pub(crate) const MAGIC: &[u8] = b"SQLite format 3\0";
 
 const SIDE_FILE_SUFFIXES: [&str; 3] = ["-journal", "-shm", "-wal"];
+
+/// Whether the saved content of a file starts as a database does.
+pub(crate) fn is_saved_as_one(state: &State, contents: &Contents) -> Result<bool, Error> {
+    state.hash().map_or(Ok(false), |hash| Ok(contents.head(hash, MAGIC.len() as u64)? == MAGIC))
+}
 
 /// The database that a path would belong to, going by its name: itself, unless it is named like a side file.
 pub(crate) fn main_file(path: &Path) -> &Path {

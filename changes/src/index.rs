@@ -1,13 +1,10 @@
 //! The index of a saved tree. One file is both a job's starting point and the next job's stat cache.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Error;
-use crate::pack::{Blob, Spans};
+use crate::pack::Blob;
 use crate::stat::Stat;
-use crate::stored::{self, Tag};
+use crate::stored::Tag;
 
 pub(crate) const TAG: Tag = Tag(b"chg-indx");
 
@@ -74,16 +71,6 @@ impl<'a> Index<'a> {
     /// The encoded items of `dir`, if it was entered.
     pub fn section(&self, dir: &[u8]) -> Option<&'a [u8]> {
         self.sections.binary_search_by(|section| section.dir.cmp(dir)).ok().map(|at| self.sections[at].items)
-    }
-
-    /// `file` is where the index was read from.
-    pub fn spans(&self, file: &Path) -> Result<Spans, Error> {
-        let mut spans = Spans::new();
-        for section in &self.sections {
-            let items: Vec<Item> = stored::decode(section.items, file)?;
-            spans.extend(items.iter().flat_map(Item::blobs).map(|blob| (blob.hash, blob.span)));
-        }
-        Ok(spans)
     }
 }
 

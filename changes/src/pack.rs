@@ -137,6 +137,11 @@ impl PackWriter {
         Self::at_end_of(file, path, spans)
     }
 
+    /// The same, or starts anew if there are no spans.
+    pub fn resume(path: &Path, spans: &Spans) -> Result<Self, Error> {
+        if spans.is_empty() { Self::create(path) } else { Self::append(path, spans.clone()) }
+    }
+
     fn at_end_of(mut file: File, path: &Path, spans: Spans) -> Result<Self, Error> {
         let end = file.seek(SeekFrom::End(0)).context("open", path)?;
         let file = BufWriter::with_capacity(256 << 10, file);
@@ -204,6 +209,11 @@ impl PackWriter {
         let tail = self.tail.into_inner().unwrap_or_else(PoisonError::into_inner);
         let file = tail.file.into_inner().context("write", &self.path)?;
         Ok((Pack { file, path: self.path }, tail.spans))
+    }
+
+    /// Says that the pack holds a content which was not among the spans that it was opened with.
+    pub fn note_held(&self, blob: Blob) {
+        self.lock().spans.insert(blob.hash, blob.span);
     }
 
     pub fn find(&self, hash: Hash) -> Option<Blob> {

@@ -2,6 +2,7 @@
 //!
 //! Its file is a pack, then the sealed manifest with the pack's table, then their length as eight bytes.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use crate::attribution::Attribution;
 use crate::content::Hash;
 use crate::contents::Shelf;
-use crate::edit::{State, runs};
+use crate::edit::{Run, State, StepNumber, runs};
 use crate::error::Context;
 use crate::manifest::{DiffEntry, FileChange, History, Manifest};
 use crate::pack::Pack;
@@ -118,7 +119,10 @@ impl Record {
             let edits =
                 in_diff.iter().flat_map(|run| &run.positions).map(|at| &history.edits[*at]).chain(aside);
             for edit in edits {
-                if recorded[start..].iter().all(|other: &Recorded| other.attribution != edit.attribution) {
+                let is_same = |other: &&mut Recorded| other.attribution == edit.attribution;
+                if let Some(same) = recorded[start..].iter_mut().find(is_same) {
+                    same.is_lost |= history.loses_content_by(edit);
+                } else {
                     recorded.push(Recorded {
                         path: history.path(),
                         attribution: edit.attribution,
@@ -153,6 +157,24 @@ impl Record {
         Ok(paths.iter().filter(|path| self.manifest.history(path).is_some_and(stands)).collect())
     }
 
+    /// The steps of which a revert has undone every edit.
+    pub fn undone_steps(&self) -> Result<BTreeSet<StepNumber>, Error> {
+        let log = UndoLog::open(&self.dir)?;
+        let (mut all, mut standing) = (BTreeSet::new(), BTreeSet::new());
+        for history in &self.manifest.histories {
+            let steps_of = |run: Run| run.positions.into_iter().map(|at| history.edits[at].step);
+            all.extend(
+                runs(&history.edits, |_, edit| edit.attribution.is_in_diff()).into_iter().flat_map(steps_of),
+            );
+            standing.extend(
+                log.standing_runs(history, |edit| edit.attribution.is_in_diff())
+                    .into_iter()
+                    .flat_map(steps_of),
+            );
+        }
+        Ok(&all - &standing)
+    }
+
     /// The byte ranges of the diff for that file, or for all files under that directory.
     pub fn diff_range(&self, path: &Path) -> Vec<Range<u64>> {
         let wanted: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
@@ -163,20 +185,17 @@ impl Record {
 
     /// Whether a path that the job changed is still as the job left it.
     pub fn is_as_left(&self, root: &Path, path: &Path) -> bool {
-        let history = self.manifest.history(path);
-        Root::open(root)
-            .ok()
-            .zip(history)
-            .is_some_and(|(root, history)| is_as_left(history, &root) == Ok(true))
+        Root::open(root).is_ok_and(|root| self.is_as_left_in(&root, path))
+    }
+
+    fn is_as_left_in(&self, root: &Root, path: &Path) -> bool {
+        self.manifest.history(path).is_some_and(|history| is_as_left(history, root) == Ok(true))
     }
 
     /// The paths of [`Record::files`] that are no longer as the job left them, or cannot be checked.
     pub fn changed_since(&self, root: &Path) -> Vec<PathBuf> {
         let root = Root::open(root).ok();
-        let is_unchanged = |path: &&Path| {
-            let history = self.manifest.history(path);
-            root.as_ref().zip(history).is_some_and(|(root, history)| is_as_left(history, root) == Ok(true))
-        };
+        let is_unchanged = |path: &&Path| root.as_ref().is_some_and(|root| self.is_as_left_in(root, path));
         let paths = self.manifest.diff.iter().flat_map(DiffEntry::paths);
         paths.filter(|path| !is_unchanged(path)).map(Path::to_owned).collect()
     }

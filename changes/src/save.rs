@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use crate::error::Context;
 use crate::index::{self, Content, Index, Item, Section};
-use crate::pack::{Blob, Pack, PackWriter};
+use crate::pack::{Blob, Pack, PackWriter, Spans};
 use crate::root::{Root, is_denied, is_gone, open_file, read_link};
 use crate::stat::Stat;
 use crate::tree::Listing;
@@ -86,7 +86,7 @@ fn write_start(
     cache_dir: &Path,
 ) -> Result<Vec<PathBuf>, Error> {
     let index_path = job.index_path();
-    let saver = Saver {
+    let mut saver = Saver {
         root: Root::open(&job.root)?,
         job,
         cache: Cache::check(cached_index, job),
@@ -108,10 +108,7 @@ fn write_start(
     } else {
         let pack = match reusable {
             Some(cache) => cache.index.pack,
-            None => {
-                saver.writer()?;
-                seal_pack(saver.writer.into_inner(), job)?
-            }
+            None => seal_pack(saver.writer.take().map_or_else(|| saver.open_writer(), Ok)?)?,
         };
         let live_bytes = encoded.iter().map(|encoded| encoded.live_bytes).sum();
         stored::replace(&index_path, &index::TAG.seal(&Index { pack, live_bytes, sections }, &index_path)?)?;
@@ -126,14 +123,10 @@ fn write_start(
     Ok(unreadable)
 }
 
-fn seal_pack(writer: Option<PackWriter>, job: &Baseline) -> Result<Stat, Error> {
-    let path = job.pack_path();
-    let pack = match writer {
-        Some(writer) => writer.finish()?.0,
-        None => Pack::open(&path)?,
-    };
-    stored::sync(&pack.file, &path)?;
-    Ok(fstat(&pack.file).context("inspect", &path)?.into())
+fn seal_pack(writer: PackWriter) -> Result<Stat, Error> {
+    let (pack, _) = writer.finish()?;
+    stored::sync(&pack.file, &pack.path)?;
+    Ok(fstat(&pack.file).context("inspect", &pack.path)?.into())
 }
 
 /// The previous job's index, with the pinned pack that it was checked against.
@@ -244,7 +237,7 @@ impl<'a> Saver<'a> {
                 Content::Unexamined(self.keep(blob)?)
             }
             (Kind::File, Some(blob)) => Content::Spare(self.keep(blob)?),
-            (Kind::File, None) if wanted => return self.read_file(entry),
+            (Kind::File, None) if wanted => return self.read_file(entry, cached),
             (Kind::File, None) => Content::Unsaved,
             (Kind::Symlink, _) => match read_link(&self.root.fd, entry.path) {
                 Err(Errno::ENOENT) => return Ok(None),
@@ -261,7 +254,7 @@ impl<'a> Saver<'a> {
         Ok(Some(Item { name: entry.name, stat, content, attributes }))
     }
 
-    fn read_file<'e>(&self, entry: Entry<'e>) -> Result<Option<Item<'e>>, Error> {
+    fn read_file<'e>(&self, entry: Entry<'e>, cached: Option<&Item>) -> Result<Option<Item<'e>>, Error> {
         let name = entry.name;
         let (file, stat) = match open_file(&self.root.fd, entry.path) {
             Err(Errno::ENOENT) => return Ok(None),
@@ -276,7 +269,12 @@ impl<'a> Saver<'a> {
             }
             opened => self.root.context("open", entry.path, opened)?,
         };
-        let Stored { stat, content, attributes } = store_file(self.writer()?, file, stat, entry.path)?;
+        let writer = self.writer()?;
+        if self.cache.as_ref().is_some_and(|cache| !cache.compacting) {
+            // A file that was only touched is not stored again.
+            cached.into_iter().flat_map(Item::blobs).for_each(|blob| writer.note_held(blob));
+        }
+        let Stored { stat, content, attributes } = store_file(writer, file, stat, entry.path)?;
         Ok(Some(Item { name, stat, content, attributes }))
     }
 
@@ -296,14 +294,15 @@ impl<'a> Saver<'a> {
         if let Some(writer) = self.writer.get() {
             return Ok(writer);
         }
-        let path = self.job.pack_path();
-        let writer = match &self.cache {
-            Some(cache) if !cache.compacting => {
-                PackWriter::append(&path, cache.index.spans(&self.job.index_path())?)?
-            }
-            _ => PackWriter::create(&path)?,
-        };
+        let writer = self.open_writer()?;
         Ok(self.writer.get_or_init(|| writer))
+    }
+
+    fn open_writer(&self) -> Result<PackWriter, Error> {
+        match &self.cache {
+            Some(cache) if !cache.compacting => PackWriter::append(&self.job.pack_path(), Spans::new()),
+            _ => PackWriter::create(&self.job.pack_path()),
+        }
     }
 }
 

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 const SECOND: i64 = 1_000_000_000;
 /// Twice the longest tick of the clock that kernels stamp files with.
 const FINE_TICK: i64 = 20_000_000;
+/// File times come from a clock that lags by up to this much.
+pub const CLOCK_LAG: Duration = Duration::from_nanos(FINE_TICK.unsigned_abs());
 /// Volumes that keep whole seconds round to as many as two.
 const COARSE_TICK: i64 = 2 * SECOND + FINE_TICK;
 

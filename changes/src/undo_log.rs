@@ -132,11 +132,7 @@ impl UndoLog {
 
     /// Durably stores the contents that `fill` adds.
     pub fn store(&mut self, fill: impl FnOnce(&PackWriter) -> Result<(), Error>) -> Result<(), Error> {
-        let writer = if self.spans.is_empty() {
-            PackWriter::create(&self.pack_path())?
-        } else {
-            PackWriter::append(&self.pack_path(), self.spans.clone())?
-        };
+        let writer = PackWriter::resume(&self.pack_path(), &self.spans)?;
         fill(&writer)?;
         let (pack, spans) = writer.finish()?;
         stored::sync(&pack.file, &pack.path)?;

@@ -226,10 +226,10 @@ pub struct Limits {
     /// [default: from config.toml, or deepseek-flash]
     #[arg(long)]
     pub model: Option<String>,
-    /// How hard the model thinks [default: high]
+    /// How hard the model thinks [default: high; a follow-up keeps its task's]
     #[arg(long)]
     pub reasoning_effort: Option<Effort>,
-    /// [default: from config.toml, or 5]
+    /// The most that the task may cost [default: from config.toml, or 5; a follow-up keeps its task's]
     #[arg(long, value_name = "USD")]
     pub max_cost_usd: Option<f64>,
 }

@@ -119,7 +119,9 @@ impl CodexConfig {
         let command = server.get("command").and_then(Item::as_str).unwrap_or_default();
         let variable = |name| server.get("env")?.get(name)?.as_str();
         let timeout = seconds(server.get("tool_timeout_sec")).unwrap_or(300);
-        let wait = variable(MAX_WAIT_VAR).and_then(|wait| wait.trim().parse().ok()).unwrap_or(240);
+        let wait = variable(MAX_WAIT_VAR)
+            .and_then(|wait| wait.trim().parse().ok())
+            .unwrap_or(protocol::DEFAULT_MAX_WAIT_SECONDS.cast_signed());
         if which::which(command).is_err() {
             problem(format!("Codex is told to run {command:?}, which is not there"))
         } else if server.get("args").and_then(Item::as_array).is_some_and(|args| !args.is_empty()) {

@@ -150,7 +150,7 @@ async fn run_in(
         )
     };
     let mut findings: Vec<Finding> = promises.into_iter().map(finding).collect();
-    // The first two requests bring no output, and the patch's.
+    // The first request has no tool output, and the second has the patch's.
     let mut outputs = model.requests().into_iter().skip(2).map(|request| request.last_tool_output());
     findings.extend(
         everyday

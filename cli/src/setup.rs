@@ -157,12 +157,7 @@ fn delete_data(app: &App) -> Result<String> {
     let files = OUR_FILES.iter().map(|name| app.dir.path().join(name));
     // Tool caches are shared by every config directory, and rebuilt when missing.
     for path in files.chain([task::tool_caches(&user_home()?)]) {
-        match path.symlink_metadata() {
-            Ok(found) if found.is_dir() => std::fs::remove_dir_all(&path),
-            Ok(_) => std::fs::remove_file(&path),
-            Err(_) => Ok(()),
-        }
-        .context(format_args!("delete {}", path.display()))?;
+        protocol::remove_all(&path).context(format_args!("delete {}", path.display()))?;
     }
     let _ = std::fs::remove_dir(app.dir.path());
     Ok("deleted".into())

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use console::{style, truncate_str};
 use protocol::calls::{GetSummary, List};
-use protocol::{ErrorCode, Result, Status, TaskId, TaskSummary};
+use protocol::{ErrorCode, Result, TaskId, TaskSummary};
 use serde::Serialize;
 
 use crate::app::App;
@@ -104,11 +104,11 @@ pub async fn reference(app: &App, which: &Which) -> Result<String> {
 /// If there are only questions, the latest of them.
 pub async fn latest_edit(app: &App, dir: &Path) -> Result<TaskSummary> {
     let task = latest(app, dir).await?;
-    if task.status != Status::Answered {
+    if !task.is_question {
         return Ok(task);
     }
     let tasks = app.client.call(&List { workspace_root: Some(absolute(dir)?), limit: 100 }).await?.value;
-    Ok(tasks.into_iter().find(|task| task.status != Status::Answered).unwrap_or(task))
+    Ok(tasks.into_iter().find(|task| !task.is_question).unwrap_or(task))
 }
 
 async fn latest(app: &App, dir: &Path) -> Result<TaskSummary> {

@@ -15,7 +15,7 @@ const POLL: Duration = Duration::from_millis(2);
 pub async fn wake(dir: &ConfigDir) -> Result<()> {
     protocol::platform::seal_inherited_descriptors();
     // Clients that start together queue here, and all but the first find the daemon running.
-    let lock = daemon::singleton::open_lock(&dir.create()?.start_lock()).context("open the start lock")?;
+    let lock = protocol::open_private(&dir.create()?.start_lock()).context("open the start lock")?;
     lock.lock().context("take the start lock")?;
     if Connection::open(dir).await.is_ok() {
         return Ok(());

@@ -23,6 +23,9 @@ pub const TASK_PROFILE: &str = "task";
 /// The task's profile without its network, which takes most of a sandbox's start-up time.
 pub const PREFLIGHT_PROFILE: &str = "preflight";
 
+/// Stands in the configuration of a home from which no model is called.
+pub const NO_GATEWAY: &str = "http://127.0.0.1:9";
+
 const FIXED_CONFIG: &str = include_str!("config.toml");
 const BASE_PROMPT: &str = include_str!("base_prompt.txt");
 const INVESTIGATOR_PROMPT: &str = include_str!("investigator_prompt.txt");
@@ -36,11 +39,10 @@ pub enum Network {
 }
 
 /// How the subagent's commands get their sandbox.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
     /// Codex builds one for each command and each patch.
-    #[default]
     PerCommand,
     /// Codex has none, and passes them all through our relay to a server that runs in one.
     PerTurn,

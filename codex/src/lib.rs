@@ -13,8 +13,10 @@ pub mod server;
 mod trial_turn;
 
 pub use events::{Event, parse_event};
-pub use home::{Home, Isolation, Model, Network, PREFLIGHT_PROFILE, Role, TASK_PROFILE, TOKEN_VAR};
-pub use locate::{CODEX_PATH_VAR, Codex, MIN_VERSION};
+pub use home::{
+    Home, Isolation, Model, NO_GATEWAY, Network, PREFLIGHT_PROFILE, Role, TASK_PROFILE, TOKEN_VAR,
+};
+pub use locate::{CODEX_PATH_VAR, Codex};
 pub use preflight::preflight;
 pub use probe::Probe;
 pub use relay::{Relay, ServerId};

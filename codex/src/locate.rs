@@ -18,7 +18,7 @@ use crate::Environment;
 use crate::environment::basic_vars;
 
 pub const CODEX_PATH_VAR: &str = "DEEPSEEK_SUBAGENT_CODEX_PATH";
-pub const MIN_VERSION: Version = Version::new(0, 164, 0);
+const MIN_VERSION: Version = Version::new(0, 164, 0);
 
 /// Under `/` and under the home.
 const DESKTOP_APPS: [&str; 2] =

@@ -139,12 +139,11 @@ fn scratch_home(codex: &Codex, caller: &Caller, scratch: &Path) -> io::Result<Ho
     }
     let mut environment = basic_vars(caller);
     environment.insert("TMPDIR".into(), scratch.join("tmp").to_string_lossy().into_owned());
-    // No command run in this home calls a model.
     let model = Model {
         name: "none".into(),
         effort: Effort::Low,
         context_window: 4096,
-        gateway_url: "http://127.0.0.1:9".into(),
+        gateway_url: crate::NO_GATEWAY.into(),
         role: crate::Role::Engineer,
     };
     let home = Home {

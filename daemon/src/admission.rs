@@ -168,15 +168,10 @@ async fn prepare(
         let root = looked_at.root();
         let home = caller.var("HOME").map(PathBuf::from);
         looked_at.check_is_a_project(&dir, home.as_deref())?;
-        let scope = scope.resolve(root)?;
         let settings = Settings::load(&dir)?;
         let mut allowances = settings.allowances(root, home.as_deref());
-        if is_read_only {
-            allowances.hidden.extend(permission::unreadable_in(&caller, root)?);
-        } else {
-            permission::check(&caller, root, scope.paths())?;
-        }
-        refuse_hidden(&scope, root, &allowances.hidden)?;
+        let scope = if is_read_only { scope } else { permit(&scope, root, &caller, &allowances.hidden)? };
+        allowances.hidden.extend(permission::unreadable_in(&caller, root)?);
         check_command::find_program(&test_command, root, &scope, &caller)?;
         let key = calls_a_model.then(|| credentials::find(&caller, &dir)).transpose()?.map(|(key, _)| key);
         let territory = Territory::of_scope(&scope, root);
@@ -236,7 +231,14 @@ async fn prepare(
     })
 }
 
-pub fn refuse_hidden(scope: &Scope, root: &Path, hidden: &[PathBuf]) -> Result<()> {
+/// Resolves the paths that a task is to write, or refuses them. This blocks.
+pub fn permit(scope: &Scope, root: &Path, caller: &Caller, hidden: &[PathBuf]) -> Result<Scope> {
+    let scope = scope.resolve(root)?;
+    permission::check(caller, root, scope.paths())?;
+    refuse_hidden(&scope, root, hidden).map(|()| scope)
+}
+
+fn refuse_hidden(scope: &Scope, root: &Path, hidden: &[PathBuf]) -> Result<()> {
     match scope.paths().find(|path| hidden.iter().any(|hidden| root.join(path).starts_with(hidden))) {
         Some(path) => Err(ErrorCode::InvalidArguments
             .with(format!("allowed_paths: {path:?} is hidden by the `hidden` setting in config.toml."))),
@@ -249,10 +251,9 @@ fn for_storing(job: &Job) -> Spec {
     let mut spec = job.spec.clone();
     let optional =
         [&mut spec.context, &mut spec.acceptance_criteria, &mut spec.feedback].into_iter().flatten();
-    for text in optional.chain([&mut spec.task]) {
-        // A local server takes any key, such as "x".
-        if let Some(access) = job.model_access.as_ref().filter(|access| access.key.expose().len() >= 12) {
-            *text = text.replace(access.key.expose(), "[hidden]");
+    for text in optional.chain([&mut spec.task]).chain(&mut spec.parents_steering) {
+        if let Some(key) = job.secret_key() {
+            *text = text.replace(key, "[hidden]");
         }
         *text = Redactor::mask_shapes(text);
     }

@@ -17,6 +17,16 @@ pub fn shorten(reply: &mut Value) {
             return;
         }
     }
+    // Of many tasks at once, each keeps its verdict. The rest is one call away.
+    for name in ["usage", "summary", "changed_files", "verification", "notes"] {
+        let tasks = reply.get_mut("tasks").and_then(Value::as_array_mut).into_iter().flatten();
+        for task in tasks.filter_map(Value::as_object_mut) {
+            task.shift_remove(name);
+        }
+        if reply.to_string().len() <= MAX_JSON_BYTES {
+            return;
+        }
+    }
 }
 
 fn cut(value: &mut Value, items: usize, bytes: usize) {
@@ -51,6 +61,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn many_tasks_keep_their_verdicts() {
+        let task = json!({ "task_id": "0".repeat(36), "status": "failed", "summary": "s".repeat(900), "notes": ["n".repeat(900)] });
+        let mut reply = json!({ "tasks": vec![task; 40] });
+        shorten(&mut reply);
+        assert!(reply.to_string().len() <= MAX_JSON_BYTES);
+        assert_eq!(reply["tasks"][39]["status"], "failed");
+    }
 
     #[test]
     fn a_long_reply_keeps_its_totals_and_the_end_of_its_output() {

@@ -50,7 +50,10 @@ pub fn find(caller: &Caller, dir: &ConfigDir) -> Result<(ApiKey, KeySource)> {
 /// Stores the key for this user alone, and keeps the file's other lines.
 pub fn store(key: &ApiKey, dir: &ConfigDir) -> Result<()> {
     let path = dir.create()?.key_file();
-    let old = read_text(&path, MAX_FILE_BYTES).unwrap_or_default();
+    let old = match read_text(&path, MAX_FILE_BYTES) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        read => read.context(format_args!("read {}", path.display()))?,
+    };
     let kept = old.split(['\r', '\n']).filter(|line| !line.is_empty() && key_on_line(line).is_none());
     let text: String = kept.flat_map(|line| [line, "\n"]).chain([KEY_VAR, "=", key.expose(), "\n"]).collect();
     write_durably(&path, text.as_bytes()).context(format_args!("write {}", path.display()))

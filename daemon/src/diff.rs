@@ -46,6 +46,13 @@ pub async fn diff(daemon: Arc<Daemon>, call: GetDiff, request: RequestContext) -
         if let Some(step) = call.step {
             step_page(&dir.run(id), StepNumber(step), &path, &page)
         } else if is_stored {
+            // Pages that began while the task ran go on in the same text.
+            let begun = joined_file(&dir.run(id), 1, &path);
+            if page.is_first() {
+                protocol::remove_all(&begun).context("remove an earlier diff")?;
+            } else if begun.exists() {
+                return page.read(&begun, None);
+            }
             stored_page(&dir.run(id), &path, &page)
         } else {
             joined_page(&dir, id, &tasks, &path, &page)

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use protocol::calls::{Continue, Reply};
-use protocol::{Result, TaskId, TaskView, blocking};
+use protocol::{Result, Status, TaskId, TaskView, blocking};
 use task::journal::read_state;
-use task::{Faults, Parent, RunDir, State};
+use task::{Faults, Feedback, Parent, RunDir, State};
 
 use crate::admission::{Ticket, admit, replay};
 use crate::context::{Daemon, RequestContext};
@@ -40,10 +40,8 @@ pub async fn continue_task(
         return replay(&daemon, id, request.audience).await;
     }
     let mut inherited = db::tasks::spec(daemon.tasks.db().await?, id).await?;
-    inherited.parents_steering = state.feedback.iter().map(|feedback| feedback.message.clone()).collect();
-    for feedback in &state.feedback {
-        inherited.kind.set_scope(inherited.kind.scope().joined(&feedback.added_paths)?);
-    }
+    inherited.parents_steering = messages(&state.feedback);
+    inherited.kind.set_scope(state.widened(inherited.kind.scope())?);
     let ticket = Ticket::new(&call.request_id, call.queue, call.wake);
     let spec = arguments::follow_up(call, inherited)?;
     let workspace = Workspace::reopen(&earlier.identity.root).await?;
@@ -54,15 +52,23 @@ pub async fn continue_task(
 async fn describe_parent(daemon: &Daemon, parent: StoredTask, state: &State) -> Result<Parent> {
     let db = daemon.tasks.db().await?;
     let chain = db::chains::up_to(db, parent.identity.id).await?;
-    let faults = Faults::of(&parent.outcome);
-    let mut summary = parent.outcome.summary.or(parent.outcome.answer);
-    let mut feedback: Vec<String> = state.feedback.iter().map(|feedback| feedback.message.clone()).collect();
+    let (mut faults, mut summary) = (None, None);
+    let mut feedback = messages(&state.feedback);
     for task in chain.iter().rev() {
         let spec = db::tasks::spec(db, task.id).await?;
-        feedback.splice(..0, spec.parents_steering.into_iter().chain(spec.feedback));
-        if summary.is_none() {
-            summary = db::tasks::get(db, task.id).await?.outcome.summary;
+        if faults.is_none() || summary.is_none() {
+            let is_parent = task.id == parent.identity.id;
+            let outcome =
+                if is_parent { parent.outcome.clone() } else { db::tasks::get(db, task.id).await?.outcome };
+            // A check that was cut short says nothing about the work.
+            if spec.kind.calls_a_model()
+                || matches!(outcome.status, Status::ReadyForReview | Status::NeedsAttention)
+            {
+                faults.get_or_insert_with(|| Faults::of(&outcome));
+            }
+            summary = summary.or(outcome.summary).or(outcome.answer);
         }
+        feedback.splice(..0, spec.parents_steering.into_iter().chain(spec.feedback));
     }
     Ok(Parent {
         task_id: parent.identity.id,
@@ -70,7 +76,7 @@ async fn describe_parent(daemon: &Daemon, parent: StoredTask, state: &State) -> 
         summary,
         feedback,
         unseen_feedback: unseen_feedback(daemon, &chain).await?,
-        faults,
+        faults: faults.unwrap_or_default(),
         reverted: chain
             .iter()
             .any(|task| daemon.tasks.unrecorded.get(task.id).unwrap_or(task.reversion) != Reversion::No),
@@ -83,11 +89,15 @@ async fn unseen_feedback(daemon: &Daemon, chain: &[Member]) -> Result<Vec<String
     for task in chain.iter().rev().take_while(|task| !task.expired) {
         let run = RunDir::new(&daemon.dir, task.id);
         let state = blocking(move || Ok(read_state(&run))).await?;
-        unseen.splice(..0, state.unseen_feedback().iter().map(|feedback| feedback.message.clone()));
+        unseen.splice(..0, messages(state.unseen_feedback()));
         if state.spending.requests > 0 {
             break;
         }
         unseen.splice(..0, db::tasks::spec(daemon.tasks.db().await?, task.id).await?.feedback);
     }
     Ok(unseen)
+}
+
+fn messages(feedback: &[Feedback]) -> Vec<String> {
+    feedback.iter().map(|feedback| feedback.message.clone()).collect()
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use protocol::calls::{GetSummary, List, Reply};
-use protocol::{Chain, OrLog, Result, TaskSummary, round_usd};
+use protocol::{Chain, OrLog, Result, TaskSummary};
 
 use crate::context::{Daemon, RequestContext};
 use crate::db::tasks::Reversion;
@@ -23,8 +23,7 @@ pub async fn list(daemon: Arc<Daemon>, call: List, _: RequestContext) -> Result<
     let mut tasks = with_live_figures(&daemon, tasks);
     for task in tasks.iter_mut().filter(|task| task.parent_task_id.is_some()) {
         let members = chains::up_to(db, task.task_id).await?;
-        let earlier = members.iter().filter(|member| member.id != task.task_id);
-        let cost_usd = round_usd(earlier.filter_map(|member| member.cost_usd).chain(task.cost_usd).sum());
+        let cost_usd = chains::cost(&members, task.task_id, task.cost_usd);
         task.chain = Some(Chain { tasks: members.len() as u64, files_changed: None, cost_usd });
     }
     Ok(tasks.into())
@@ -32,7 +31,8 @@ pub async fn list(daemon: Arc<Daemon>, call: List, _: RequestContext) -> Result<
 
 pub async fn summary(daemon: Arc<Daemon>, call: GetSummary, _: RequestContext) -> Result<Reply<TaskSummary>> {
     let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
-    Ok(history::one(daemon.tasks.db().await?, id).await?.into())
+    let task = history::one(daemon.tasks.db().await?, id).await?;
+    Ok(with_live_figures(&daemon, vec![task]).remove(0).into())
 }
 
 /// The latest tasks at, above and below `dir`, within its project. That is its repository or, without

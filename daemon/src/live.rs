@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
-use protocol::text::head;
-use protocol::transcript::{Detail, Event};
+use protocol::transcript::Event;
 use protocol::{Activity, Status, TaskId, TaskView};
 use task::journal::{Entry, Line};
 use task::transcript::Transcriber;
@@ -163,10 +162,7 @@ impl LiveTask {
         view.elapsed_seconds = Some(seconds_since(self.identity.created_at));
         view.heartbeat_age_seconds = state.last_alive.map(seconds_since);
         view.last_activity = state.last_activity.as_ref().map(Activity::to_string);
-        let brief = |event: &Event| {
-            let line = event.lines(Detail::Brief).into_iter().next()?;
-            Some(format!("{} {}", event.step, head(line.trim_start(), RECENT_STEP_BYTES)))
-        };
+        let brief = |event: &Event| Some(format!("{} {}", event.step, event.headline(RECENT_STEP_BYTES)?));
         view.recent_steps = events.iter().rev().filter_map(brief).take(RECENT_STEPS).collect();
         view.recent_steps.reverse();
         view

@@ -1,4 +1,4 @@
-//! Refuses to write or investigate where the calling Codex may not. Codex runs MCP servers outside its sandbox.
+//! Keeps a subagent from reading or writing where the calling Codex may not. Codex runs MCP servers outside its sandbox.
 
 use std::path::{Path, PathBuf};
 
@@ -42,22 +42,34 @@ pub fn unreadable_in(caller: &Caller, root: &Path) -> Result<Vec<PathBuf>> {
         let message = format!("Your own sandbox may not read {}, so neither may a subagent.", root.display());
         return Err(ErrorCode::CallerNotPermitted.with(message));
     }
-    Ok(rules
-        .into_iter()
-        .filter(|(path, reads)| !reads && path.starts_with(root))
-        .map(|(path, _)| path)
-        .collect())
+    let denied = rules.into_iter().filter(|(path, reads)| !reads && path.starts_with(root));
+    let mut unreadable: Vec<PathBuf> = denied.map(|(path, _)| path).collect();
+    let globs = denied_globs(entries);
+    if !globs.is_empty() {
+        let is_denied = |path: &Path| globs.iter().any(|glob| glob.is_match(root.join(path)));
+        let enters = |dir: &Path, _: &[&[u8]]| {
+            !dir.ends_with(".git") && !guard::is_dependency_dir(dir) && !is_denied(dir)
+        };
+        let tree =
+            changes::scan_partly(root, guard::MAX_ENTRIES, &enters, &|_| false).map_err(guard::explain)?;
+        unreadable
+            .extend(tree.select(|entry| is_denied(entry.path)).iter().map(|entry| root.join(entry.path)));
+    }
+    Ok(unreadable)
+}
+
+/// Codex allows a glob only to deny.
+fn denied_globs(entries: &[Value]) -> Vec<globset::GlobMatcher> {
+    let globs =
+        entries.iter().filter_map(|entry| globset::Glob::new(entry["path"]["pattern"].as_str()?).ok());
+    globs.map(|glob| glob.compile_matcher()).collect()
 }
 
 /// Blocks. `paths` are relative to `root`, which must be writable too, as new files can appear there.
 pub fn check<'a>(caller: &Caller, root: &Path, paths: impl Iterator<Item = &'a Path>) -> Result<()> {
     let Some(entries) = entries(caller) else { return Ok(()) };
     let rules = rules(entries, caller, &["write"]);
-    let denied_globs: Vec<_> = entries
-        .iter()
-        .filter_map(|entry| globset::Glob::new(entry["path"]["pattern"].as_str()?).ok())
-        .map(|glob| glob.compile_matcher())
-        .collect();
+    let denied_globs = denied_globs(entries);
 
     let may_write =
         |path: &Path| allows(&rules, path) && !denied_globs.iter().any(|glob| glob.is_match(path));
@@ -98,9 +110,7 @@ fn location(path: &Value, caller: &Caller, cwd: Option<&Path>) -> Option<PathBuf
         _ => return None,
     };
     // The path may not exist, yet lie behind a symlink, as everything in `/tmp` does on macOS.
-    named.ancestors().find_map(|part| {
-        Some(part.canonicalize().ok()?.iter().chain(named.strip_prefix(part).ok()?).collect())
-    })
+    guard::real_path(&named)
 }
 
 #[cfg(test)]
@@ -108,6 +118,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn what_the_caller_may_not_read_is_found_by_path_and_by_glob() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        std::fs::create_dir(root.join("db")).unwrap();
+        for file in ["db/a.sql", "db/a.rs", "private"] {
+            std::fs::write(root.join(file), "").unwrap();
+        }
+        let entries = json!([
+            { "path": { "type": "path", "path": root }, "access": "write" },
+            { "path": { "type": "path", "path": root.join("private") }, "access": "deny" },
+            { "path": { "type": "glob_pattern", "pattern": root.join("**/*.sql") }, "access": "deny" },
+        ]);
+        let profile =
+            json!({ "type": "managed", "file_system": { "type": "restricted", "entries": entries } });
+        let caller = Caller { sandbox: Some(json!({ "permissionProfile": profile })), ..Caller::default() };
+        assert_eq!(unreadable_in(&caller, &root).unwrap(), [root.join("private"), root.join("db/a.sql")]);
+    }
 
     #[test]
     fn only_what_the_caller_may_write_is_permitted() {

@@ -1,8 +1,7 @@
 //! Counts the bytes that go back to planners, which pay for each of them.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -28,11 +27,7 @@ pub fn record(daemon: &Arc<Daemon>, bytes: usize) {
             (daemon.dir.reply_sizes(), daemon.unrecorded_reply_bytes.swap(0, Ordering::Relaxed));
         let append = move || {
             create_private_dir(&dir)?;
-            let mut file = OpenOptions::new()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(dir.join(day_of(Timestamp::now())))?;
+            let mut file = protocol::append_private(&dir.join(day_of(Timestamp::now())))?;
             file.write_all(format!("{bytes}\n").as_bytes())
         };
         blocking(move || append().context("append")).await.or_log("record the size of replies")

@@ -32,9 +32,9 @@ pub async fn keep_house(daemon: Arc<Daemon>) {
         loop {
             daemon.tasks.task_ended.notified().await;
             sleep(TRIM_DELAY).await;
-            trim_content(&daemon, &load_settings(&daemon).await.unwrap_or_default())
-                .await
-                .or_log("trim the cache");
+            if let Some(settings) = load_settings(&daemon).await.or_log("read the settings") {
+                trim_content(&daemon, &settings).await.or_log("trim the cache");
+            }
         }
     };
     tokio::join!(sweeps, trim);
@@ -47,8 +47,10 @@ pub async fn collect(daemon: Arc<Daemon>, _: Collect, _: RequestContext) -> Resu
 /// Settings that cannot be read expire nothing: they may be the ones that keep everything.
 async fn sweep(daemon: &Daemon) -> Result<Collected> {
     let settings = load_settings(daemon).await?;
-    let mut collected =
-        Collected { expired_tasks: Vec::new(), freed_bytes: trim_content(daemon, &settings).await? };
+    let mut collected = Collected {
+        expired_tasks: Vec::new(),
+        freed_bytes: trim_content(daemon, &settings).await.or_log("trim the cache").unwrap_or(0),
+    };
     collected.freed_bytes += release_forgotten_starts(daemon).await?;
     if settings.retention_days == 0 {
         return Ok(collected);
@@ -106,7 +108,7 @@ async fn release_forgotten_starts(daemon: &Daemon) -> Result<u64> {
                 changes::release(&run).map_err(guard::explain)?;
                 Ok(before.saturating_sub(size(&run)))
             };
-            freed += blocking(release).await?;
+            freed += blocking(release).await.or_log("release a starting point").unwrap_or(0);
         }
     }
     Ok(freed)

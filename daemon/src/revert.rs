@@ -1,6 +1,6 @@
 //! Undoes the changes of a task or a chain in place, or puts them back.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use changes::{Direction, Naming, Record, StepNumber, shown};
@@ -17,7 +17,7 @@ use crate::scheduler::{Occupancy, Purpose};
 use crate::{db, moved, permission, records};
 
 pub async fn revert(daemon: Arc<Daemon>, call: Revert, request: RequestContext) -> Result<Reply<Reverted>> {
-    let revert = changes::Revert {
+    let mut revert = changes::Revert {
         paths: named_paths(&call)?,
         direction: direction(&call)?,
         dry_run: call.dry_run == Some(true),
@@ -41,6 +41,9 @@ pub async fn revert(daemon: Arc<Daemon>, call: Revert, request: RequestContext) 
     for task in &tasks {
         lookup::find_captured(&daemon.tasks, *task, "saved content").await?;
     }
+
+    let (dir, reverted, named) = (daemon.dir.clone(), tasks.clone(), revert.paths.clone());
+    revert.paths.extend(blocking(move || lockfiles_with(&dir, &reverted, &named)).await?);
 
     let root = workspace.root().to_owned();
     let mut rewrite = Rewrite {
@@ -101,12 +104,29 @@ fn named_paths(call: &Revert) -> Result<Vec<Naming>> {
     Ok(paths)
 }
 
+fn path_of((Naming::Exact(path) | Naming::Companion(path)): &Naming) -> &Path {
+    path
+}
+
+/// The lockfiles that go with the named manifests. This blocks.
+fn lockfiles_with(dir: &ConfigDir, tasks: &[TaskId], named: &[Naming]) -> Result<Vec<Naming>> {
+    let mut companions = Vec::new();
+    if named.is_empty() {
+        return Ok(companions);
+    }
+    for task in records::open_all(dir, tasks)?.0 {
+        let guard = Guard::load(&RunDir::new(dir, task).guard(), None)?;
+        let lockfiles =
+            named.iter().flat_map(|naming| guard.classification().lockfiles_with(path_of(naming)));
+        companions.extend(lockfiles.map(|lockfile| Naming::Companion(lockfile.to_owned())));
+    }
+    Ok(companions)
+}
+
 /// What a revert may write. This blocks.
 fn territory_of(dir: &ConfigDir, tasks: &[TaskId], named: &[Naming]) -> Result<Territory> {
     if !named.is_empty() {
-        return Ok(Territory::of_paths(
-            named.iter().map(|(Naming::Exact(path) | Naming::Companion(path))| path.as_path()),
-        ));
+        return Ok(Territory::of_paths(named.iter().map(path_of)));
     }
     let (_, records) = records::open_all(dir, tasks)?;
     Ok(Territory::of_paths(changed_paths(&records).iter().map(PathBuf::as_path)))
@@ -128,13 +148,7 @@ impl Rewrite {
     /// Also returns the tasks that have a record, in the order of the result's `reversions`.
     fn run(&self, mut revert: changes::Revert) -> Result<(Vec<TaskId>, changes::Reverted)> {
         let (recorded, records) = records::open_all(&self.dir, &self.tasks)?;
-        let named: Vec<PathBuf> =
-            revert.paths.iter().map(|(Naming::Exact(path) | Naming::Companion(path))| path.clone()).collect();
-        for task in recorded.iter().filter(|_| !named.is_empty()) {
-            let guard = Guard::load(&RunDir::new(&self.dir, *task).guard(), None)?;
-            let lockfiles = named.iter().flat_map(|path| guard.classification().lockfiles_with(path));
-            revert.paths.extend(lockfiles.map(|lockfile| Naming::Companion(lockfile.to_owned())));
-        }
+        let named: Vec<PathBuf> = revert.paths.iter().map(|naming| path_of(naming).to_owned()).collect();
         if !revert.dry_run {
             let touched = if named.is_empty() { changed_paths(&records) } else { named };
             permission::check(&self.caller, &self.root, touched.iter().map(PathBuf::as_path))?;

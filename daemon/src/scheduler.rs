@@ -9,8 +9,9 @@ use tokio::sync::watch;
 
 use crate::workspace::Workspace;
 
-/// In one project. Each running task has a Codex of its own, of some 150 MiB.
+/// In one project.
 const MAX_WAITING: usize = 32;
+/// In one project. Each running task has a Codex of its own, of some 150 MiB.
 const MAX_RUNNING: usize = 8;
 
 /// What a task's claim on its project is for.

@@ -1,9 +1,7 @@
 //! One daemon per config directory, by a lock that dies with its holder.
 
-use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::fs::{File, TryLockError};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -18,14 +16,10 @@ const SILENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(10);
 
-pub fn open_lock(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
-}
-
 /// Takes the lock; None if a daemon that has as good a claim is serving. The service's daemon takes
 /// over from any other.
 pub async fn become_the_daemon(dir: &ConfigDir, mode: Mode) -> Result<Option<File>> {
-    let mut lock = open_lock(&dir.daemon_lock()).context("open the daemon's lock")?;
+    let mut lock = protocol::open_private(&dir.daemon_lock()).context("open the daemon's lock")?;
     let started = Instant::now();
     while !try_lock(&lock)? {
         match ping(dir).await {

@@ -1,9 +1,7 @@
 //! Starts a runner process.
 
-use std::fs::OpenOptions;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -47,7 +45,7 @@ fn spawn(program: &Path, order: &Order) -> io::Result<Child> {
         command.envs(network_vars(&job.caller));
     }
     command.stdin(Stdio::piped()).stdout(OwnedFd::from(UnixListener::bind(&address)?));
-    command.stderr(OpenOptions::new().append(true).create(true).mode(0o600).open(run.log())?);
+    command.stderr(protocol::append_private(&run.log())?);
     protocol::platform::detach(&mut command);
     tokio::process::Command::from(command).spawn()
 }

@@ -12,13 +12,13 @@ use task::link::{Command, Link};
 use task::{Feedback, State};
 use tokio::time::Instant;
 
-use crate::admission::{CANNOT_WAKE, order_wake_up, refuse_hidden};
+use crate::admission::{CANNOT_WAKE, order_wake_up, permit};
 use crate::context::Daemon;
 use crate::live::LiveTask;
 use crate::lookup::still_running;
 use crate::settings::Settings;
 use crate::workspace::look_at;
-use crate::{arguments, db, permission};
+use crate::{arguments, db};
 
 /// For a task that takes no more feedback to capture its changes.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -38,13 +38,7 @@ pub async fn steer(
     if task.with_state(State::takes_feedback) {
         let spec = db::tasks::spec(daemon.tasks.db().await?, id).await?;
         let added = arguments::steering(call, &spec)?;
-        let scope = task.with_state(|state| {
-            state
-                .feedback
-                .iter()
-                .try_fold(spec.kind.scope().clone(), |scope, it| scope.joined(&it.added_paths))
-        });
-        scope?.joined(&added)?;
+        task.with_state(|state| state.widened(spec.kind.scope()))?.joined(&added)?;
         let (added_paths, territory) = check_paths(daemon, &task.identity.root, added, caller).await?;
         let (request_id, message) = (call.request_id.clone(), Redactor::mask_shapes(&call.feedback));
         let command = Command::Steer(Feedback {
@@ -102,10 +96,9 @@ async fn check_paths(
     }
     let (dir, looked_at, caller) = (daemon.dir.clone(), root.to_owned(), caller.clone());
     look_at(root, move || {
-        let (root, added) = (&looked_at, added.resolve(&looked_at)?);
-        permission::check(&caller, root, added.paths())?;
+        let root = &looked_at;
         let allowances = Settings::load(&dir)?.allowances(root, caller.var("HOME").map(Path::new));
-        refuse_hidden(&added, root, &allowances.hidden)?;
+        let added = permit(&added, root, &caller, &allowances.hidden)?;
         let territory = Territory::of_scope(&added, root);
         Ok((added, territory))
     })

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use protocol::calls::{GetPrompt, GetRequest, GetSteps, Page, Part, Reply};
+use changes::{Record, StepNumber};
+use protocol::calls::{Asked, GetPrompt, GetRequest, GetSteps, Page, Part, Reply};
 use protocol::transcript::{Detail, Step, as_text};
-use protocol::{ErrorCode, Result, Status, TaskId, blocking};
+use protocol::{ErrorCode, OrLog, Result, Status, TaskId, blocking};
 use task::RunDir;
 use task::journal::Reader;
 use tokio::time::Instant;
@@ -30,7 +31,9 @@ pub async fn prompt(daemon: Arc<Daemon>, call: GetPrompt, request: RequestContex
         return page.of_text(&answer.ok_or_else(missing)?);
     }
     refuse_if_expired(&daemon, id, "prompt").await?;
-    if let Some(live) = daemon.tasks.live.get(id) {
+    if let Some(live) = daemon.tasks.live.get(id)
+        && db::tasks::spec(daemon.tasks.db().await?, id).await?.kind.calls_a_model()
+    {
         let is_queued = live.view().outcome.status == Status::Queued;
         if is_queued || !live.wait_until(|state| state.prompt_written, Instant::now() + SHORT_WAIT).await {
             let message = "The task is queued, or its project is still being saved; there is no prompt yet.";
@@ -46,16 +49,25 @@ pub async fn steps(daemon: Arc<Daemon>, call: GetSteps, _: RequestContext) -> Re
     Ok(read_steps(&daemon, id).await?.into())
 }
 
-pub async fn request(daemon: Arc<Daemon>, call: GetRequest, _: RequestContext) -> Result<Reply<String>> {
+pub async fn request(daemon: Arc<Daemon>, call: GetRequest, _: RequestContext) -> Result<Reply<Asked>> {
     let id = lookup::task_id(&daemon.tasks, &call.task_id).await?;
     let spec = db::tasks::spec(daemon.tasks.db().await?, id).await?;
-    Ok(spec.feedback.unwrap_or(spec.task).into())
+    let has_check = spec.kind.test_command().is_some();
+    Ok(Asked { text: spec.feedback.unwrap_or(spec.task), has_check }.into())
 }
 
 pub async fn read_steps(daemon: &Daemon, id: TaskId) -> Result<Vec<Step>> {
     refuse_if_expired(daemon, id, "log").await?;
-    let mut journal = Reader::new(&RunDir::new(&daemon.dir, id));
-    blocking(move || Ok(task::transcript::steps(journal.read_new()))).await
+    let run = RunDir::new(&daemon.dir, id);
+    blocking(move || {
+        let mut steps = task::transcript::steps(Reader::new(&run).read_new());
+        let undone =
+            Record::open(run.path()).and_then(|record| record.map(|it| it.undone_steps()).transpose());
+        let undone = undone.or_log("read which steps are undone").flatten().unwrap_or_default();
+        steps.iter_mut().for_each(|step| step.is_undone = undone.contains(&StepNumber(step.step)));
+        Ok(steps)
+    })
+    .await
 }
 
 async fn refuse_if_expired(daemon: &Daemon, id: TaskId, wanted: &str) -> Result<()> {

@@ -30,7 +30,7 @@ enum OnDeath {
 
 /// Owns the database and the running tasks.
 pub struct Supervisor {
-    pub dir: ConfigDir,
+    dir: ConfigDir,
     pub live: LiveTasks,
     pub scheduler: Scheduler,
     pub task_ended: Notify,

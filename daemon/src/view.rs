@@ -5,7 +5,7 @@ use std::fs;
 use changes::{Record, Series, shown};
 use guard::explain;
 use protocol::calls::{Audience, Reply};
-use protocol::{Chain, OrLog, Result, TaskId, TaskView, blocking, round_usd};
+use protocol::{Chain, OrLog, Result, TaskId, TaskView, blocking};
 use task::{Identity, RunDir, WakeUp};
 
 use crate::brevity::{MAX_JSON_BYTES, MAX_REPLY_BYTES};
@@ -96,9 +96,7 @@ async fn look_at_changes(
 
 async fn chain_of(daemon: &Daemon, view: &TaskView) -> Result<Chain> {
     let members = db::chains::up_to(daemon.tasks.db().await?, view.task_id).await?;
-    // The task's own result may not be in the database yet.
-    let earlier = members.iter().filter(|task| task.id != view.task_id);
-    let cost_usd = round_usd(earlier.filter_map(|task| task.cost_usd).chain(view.outcome.cost_usd).sum());
+    let cost_usd = db::chains::cost(&members, view.task_id, view.outcome.cost_usd);
 
     let mut files_changed = None;
     if members.iter().all(|task| !task.expired) {

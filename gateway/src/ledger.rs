@@ -2,9 +2,9 @@
 //!
 //! Each line is the day's running total in USD, padded to a fixed width: the last line is the sum.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -45,8 +45,7 @@ impl Ledger {
     fn open_today(&self) -> io::Result<File> {
         create_private_dir(&self.0)?;
         let path = self.0.join(Offset::UTC.to_datetime(Timestamp::now()).date().to_string());
-        let file =
-            OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let file = protocol::open_private(&path)?;
         file.lock()?;
         Ok(file)
     }

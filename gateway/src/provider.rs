@@ -137,7 +137,7 @@ impl Provider {
             ),
             402 => (ErrorCode::InsufficientBalance, "Top up the account, then continue the task."),
             429 => (ErrorCode::RateLimited, "Wait, or run fewer tasks at once, then continue the task."),
-            400 | 422 if said.contains("custom") => (
+            400 | 422 if said.replace("customer", "").contains("custom") => (
                 ErrorCode::ProviderError,
                 "If it has no custom tools, set patch_tool = \"function\" for this model under [models] in config.toml.",
             ),

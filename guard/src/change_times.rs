@@ -11,9 +11,6 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::stat::fstatat;
 use rayon::prelude::*;
 
-/// File times come from a clock that lags.
-pub const CLOCK_LAG: Duration = Duration::from_millis(50);
-
 /// Fewer paths than this are not worth waking another thread for.
 pub const BATCH: usize = 128;
 

@@ -104,6 +104,13 @@ pub fn is_manifest(path: &Path) -> bool {
     !lockfiles_of(path).is_empty() || is_named(path, &OTHER_MANIFESTS) || ends_with(path, &[".gemspec"])
 }
 
+/// Files that show a directory to be a tool's: a cache, or a virtual environment.
+pub const TOOL_MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+
+pub fn has_tool_marker(dir: &Path) -> bool {
+    TOOL_MARKERS.iter().any(|name| dir.join(name).exists())
+}
+
 /// This reads the directory.
 pub fn has_manifest(dir: &Path) -> bool {
     dir.read_dir().into_iter().flatten().flatten().any(|child| is_manifest(child.file_name().as_ref()))

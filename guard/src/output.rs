@@ -16,7 +16,7 @@ pub enum DirKind {
     /// Certainly made by a tool: writable, and neither scanned nor saved.
     Cache,
     /// Known only by a common name and the ignore rules, so it may hold hand-made files too: writable,
-    /// scanned at the start and the end, and saved as far as the budget goes.
+    /// scanned at the start, at the end and when names in it change, and saved as far as the budget goes.
     Output,
 }
 

@@ -25,7 +25,7 @@ const MAX_OPENINGS: usize = 12;
 const MAX_REQUIRED_ENTRIES: usize = 1000;
 
 /// A lock lapses for one command when an editor replaces the file, so small ones are saved too.
-const LAPSE_COVER_BYTES: u64 = 1 << 20;
+pub const LAPSE_COVER_BYTES: u64 = 1 << 20;
 
 /// How much of the output directories is saved. Hand-made files are small, so the smallest go first.
 const MAX_SAVED_OUTPUT_BYTES: u64 = 64 << 20;
@@ -226,10 +226,6 @@ impl Plan {
     /// Git's data never is.
     pub fn allows(&self, path: &Path) -> bool {
         (self.scope.contains(path) || self.lockfiles.contains(path)) && !path.ancestors().any(names::is_git)
-    }
-
-    pub fn is_in_scope(&self, path: &Path) -> bool {
-        self.scope.contains(path)
     }
 
     pub fn is_locked(&self, path: &Path) -> bool {

@@ -130,7 +130,6 @@ fn parse_one(text: &str) -> Result<PathBuf> {
 const CREDENTIAL: &str = "is a credential, which the subagent may neither read nor write";
 
 fn resolve_one(root: &Path, path: &Path) -> Result<PathBuf> {
-    let mut existing = None;
     for part in path.ancestors().filter(|part| !part.as_os_str().is_empty()) {
         let Ok(found) = root.join(part).symlink_metadata() else { continue };
         if found.is_symlink() {
@@ -138,17 +137,21 @@ fn resolve_one(root: &Path, path: &Path) -> Result<PathBuf> {
         } else if part != path && !found.is_dir() {
             return Err(refusal(path, &format!("lies under {part:?}, which is not a directory")));
         }
-        existing = existing.or(Some(part));
     }
     if root.join(path).is_file() && credentials::is_credential(root, path) {
         return Err(refusal(path, CREDENTIAL));
     }
     // Where names ignore case or Unicode form, the scan will report the spelling on disk.
-    let respelled = existing.and_then(|part| {
-        let real = root.join(part).canonicalize().ok()?;
-        Some(real.strip_prefix(root).ok()?.iter().chain(path.strip_prefix(part).ok()?).collect())
-    });
+    let respelled =
+        real_path(&root.join(path)).and_then(|real| Some(real.strip_prefix(root).ok()?.to_owned()));
     Ok(respelled.unwrap_or_else(|| path.to_owned()))
+}
+
+/// An absolute path, with the symlinks resolved in as much of it as exists.
+pub fn real_path(path: &Path) -> Option<PathBuf> {
+    path.ancestors().find_map(|part| {
+        Some(part.canonicalize().ok()?.iter().chain(path.strip_prefix(part).ok()?).collect())
+    })
 }
 
 fn refusal(path: &Path, why: &str) -> Error {

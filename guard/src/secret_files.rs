@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
+use changes::CLOCK_LAG;
 use protocol::calls::Caller;
 use protocol::text::read_text;
 use rayon::prelude::*;
 use redact::{Format, Secrecy, Secret, Setting};
 
-use crate::change_times::{BATCH, CLOCK_LAG, changed_among, has_changed};
+use crate::change_times::{BATCH, changed_among, has_changed};
 use crate::credentials::{is_credential, is_dotenv, is_dotenv_example};
 use crate::git::Git;
 use crate::names;
@@ -151,7 +152,7 @@ impl SecretFiles {
 
     fn is_worth_watching(&self, dir: &Path) -> bool {
         let is_made_by_a_tool =
-            || names::is_git(dir) || names::is_dependency_dir(dir) || dir.join("CACHEDIR.TAG").exists();
+            || names::is_git(dir) || names::is_dependency_dir(dir) || names::has_tool_marker(dir);
         self.dirs.len() < 2 * MAX_WATCHED_DIRS && !self.dirs.contains(dir) && !is_made_by_a_tool()
     }
 
@@ -231,8 +232,10 @@ impl SecretFiles {
 
 fn is_utf_16(file: &Path) -> bool {
     let mut mark = [0; 2];
-    File::open(file).and_then(|mut file| file.read_exact(&mut mark)).is_ok()
-        && [[0xff, 0xfe], [0xfe, 0xff]].contains(&mark)
+    // Opening a FIFO would block.
+    file.is_file()
+        && File::open(file).and_then(|mut file| file.read_exact(&mut mark)).is_ok()
+        && changes::has_utf_16_mark(&mark)
 }
 
 /// So that `Order_Calculator` counts as part of the path `order-calculator`.

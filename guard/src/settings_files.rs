@@ -45,6 +45,7 @@ pub fn format_of(path: &Path) -> Option<Format> {
 
 pub fn has_secret_name(path: &Path) -> bool {
     let name = names::lowercase_name(path);
+    // Each word loses a final `s`, so `pass` is `pas` below.
     let words: Vec<&str> = name
         .split(|c: char| !c.is_ascii_alphabetic())
         .map(|word| word.strip_suffix('s').unwrap_or(word))

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use changes::{Kind, Tree};
+use changes::{CLOCK_LAG, Kind, Tree};
 
-use crate::change_times::{CLOCK_LAG, changed_among};
+use crate::change_times::changed_among;
 use crate::credentials::is_credential;
 use crate::names;
 use crate::placeholders::is_placeholder;
@@ -31,7 +31,7 @@ impl SurveyAge {
     pub fn is_outdated(&self, root: &Path, is_known: impl Fn(&Path) -> bool) -> bool {
         let is_news = |full: PathBuf| {
             let path = full.strip_prefix(root).unwrap_or(&full);
-            if !full.is_dir() {
+            if !full.symlink_metadata().is_ok_and(|found| found.is_dir()) {
                 return is_credential(root, path) && !is_known(path);
             }
             self.dirs.binary_search_by(|dir| dir.as_os_str().cmp(full.as_os_str())).is_err()

@@ -64,7 +64,7 @@ calls! {
     List: "list", false, 90 => Vec<TaskSummary>;
     GetSpend: "spend", false, 90 => Vec<Spend>;
     GetReplyBytes: "reply-bytes", false, 90 => u64;
-    GetRequest: "request", false, 90 => String;
+    GetRequest: "request", false, 90 => Asked;
     Collect: "collect", false, 1800 => Collected;
     Inspect: "inspect", true, 300 => Vec<Finding>;
     Ping: "ping", false, 15 => DaemonInfo;
@@ -330,10 +330,17 @@ pub struct GetReplyBytes {
     pub days: u32,
 }
 
-/// The whole text of a task, or of a follow-up's feedback.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetRequest {
     pub task_id: String,
+}
+
+/// What a task was asked to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Asked {
+    /// The whole text of the task, or of a follow-up's feedback.
+    pub text: String,
+    pub has_check: bool,
 }
 
 /// The tasks that started on one UTC day, in one project, with one model.

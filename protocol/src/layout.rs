@@ -1,8 +1,10 @@
 //! The files of the config directory.
 
 use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -154,6 +156,16 @@ impl ConfigDir {
             _ => Ok(link.join(name)),
         }
     }
+}
+
+/// Opens or creates a file that only its owner can read, to lock or to rewrite in place.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// The same, to read or to append to.
+pub fn append_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
 }
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {

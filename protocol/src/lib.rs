@@ -15,12 +15,18 @@ pub mod transcript;
 
 pub use client::{Client, Connection};
 pub use error::{Context, Error, ErrorCode, OrLog, Result, blocking};
-pub use layout::{CONFIG_DIR_VAR, ConfigDir, create_private_dir, remove_all, sibling_cli, user_temp_dir};
+pub use layout::{
+    CONFIG_DIR_VAR, ConfigDir, append_private, create_private_dir, open_private, remove_all, sibling_cli,
+    user_temp_dir,
+};
 pub use task::*;
 pub use task_id::TaskId;
 
 /// The release of this build. A daemon hands over to a client of a later one.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The longest wait that Codex gets by default.
+pub const DEFAULT_MAX_WAIT_SECONDS: u64 = 240;
 
 /// The ceiling of one wait, in seconds. The shim reads it, and `setup` sets it.
 pub const MAX_WAIT_VAR: &str = "DEEPSEEK_SUBAGENT_MAX_WAIT";

@@ -23,6 +23,14 @@ impl Totals {
     }
 }
 
+/// "a, b and 3 more".
+pub fn first_few(names: &[String], most: usize) -> String {
+    match names.split_at_checked(most) {
+        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
 /// Replaces the largest groups of paths by their directory, with a `/` at its end, until the list is short or
 /// only the root is left. Each entry comes with the number of paths that it stands for.
 pub fn collapse(paths: &[String]) -> Vec<(String, usize)> {

@@ -1,4 +1,4 @@
-//! Where the platforms keep a user's files, and how a process leaves its parent behind.
+//! Where the platforms keep a user's files, and the system calls that need `unsafe` or differ between them.
 #![allow(unsafe_code)]
 
 use std::os::unix::process::CommandExt;

@@ -286,6 +286,8 @@ pub struct TaskSummary {
     pub partly_reverted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_task_id: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_question: bool,
     /// For a follow-up: this task and those it continues, together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chain: Option<Chain>,

@@ -18,6 +18,9 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
     pub cost_usd: f64,
+    /// A revert or a rewind has taken out all that it changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_undone: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +66,11 @@ pub enum Detail {
 }
 
 impl Event {
+    /// The start of its first line, if a brief log shows it.
+    pub fn headline(&self, max_bytes: usize) -> Option<String> {
+        Some(crate::text::head(self.lines(Detail::Brief).first()?.trim_start(), max_bytes))
+    }
+
     pub fn has_failed(&self) -> bool {
         self.kind == Kind::RefusedPatch || self.exit_code.is_some_and(|code| code != 0)
     }
@@ -132,6 +140,9 @@ pub fn as_text(steps: &[Step], detail: Detail) -> String {
     for step in steps {
         for line in step.events.iter().flat_map(|event| numbering.lines(event, detail)) {
             text.extend([&line, "\n"]);
+        }
+        if step.is_undone {
+            text.push_str("     undone\n");
         }
         if detail == Detail::Full && step.cost_usd > 0.0 {
             text.extend(["     cost ", &crate::money(Some(step.cost_usd)), "\n"]);

@@ -20,7 +20,7 @@ pub enum Format {
     Lines,
     /// A program that holds settings, of which only quoted values count.
     Code,
-    /// Each word is the value of the word before it, as in `.netrc`.
+    /// The word after each `password`, as in `.netrc`.
     Words,
 }
 

@@ -44,12 +44,14 @@ fn context_at_end(script: &str) -> (Quoting, &str) {
             (Quoting::None | Quoting::Double, b'\\') => at += 1,
             (Quoting::None, b'\'') => quoting = Quoting::Single,
             (Quoting::None, b'"') => quoting = Quoting::Double,
+            (Quoting::None, b'#') if at == 1 || script.as_bytes()[at - 2].is_ascii_whitespace() => {
+                at += script[at..].find('\n').unwrap_or(script.len() - at);
+            }
+            (Quoting::None, b'<') if script[at..].starts_with("<<") => at += 2,
             (Quoting::None, b'<') if script[at..].starts_with('<') => {
                 let word =
                     script[at + 1..].trim_start_matches(['-', ' ']).split([' ', '\n', '>', ';', '|']).next();
-                document = word
-                    .filter(|word| !word.is_empty() && !word.starts_with('<'))
-                    .map(|word| (word, command_start));
+                document = word.filter(|word| !word.is_empty()).map(|word| (word, command_start));
             }
             (Quoting::None, b'\n') if let Some((word, start)) = document.take() => {
                 let end = word.trim_matches(['\'', '"', '\\']);
@@ -89,6 +91,8 @@ mod tests {
     fn a_value_is_pasted_only_where_none_of_its_characters_has_a_meaning() {
         for (before, fine, mangled) in [
             ("cat > a <<EOF\nit's: ", "a'b%", "a$b"),
+            ("# don't log it\necho ", "a-b", "a;b"),
+            ("cat <<< \"x\"\necho ", "a-b", "a;b"),
             ("printf 'pw: ", "a$b&", "a%s"),
             ("cd x && echo \"it's ", "a'b%", "a\"b"),
             ("python3 - <<'E'\nw('", "a!b#", "a\\t"),

@@ -99,7 +99,7 @@ pub fn of(record: &Record, plan: &Plan, state: &State) -> Evidence {
 fn is_work(edit: &Recorded, plan: &Plan) -> bool {
     let is_incidental =
         matches!(edit.attribution, Attribution::CheckOnWork | Attribution::Uncertain(Doubt::Background))
-            || (plan.allows(edit.path) && !plan.is_in_scope(edit.path));
+            || (plan.allows(edit.path) && !plan.scope().contains(edit.path));
     edit.attribution.is_in_diff() && !is_incidental
 }
 
@@ -127,11 +127,8 @@ fn paths(recorded: &[Recorded], is_wanted: impl Fn(&Recorded) -> bool) -> Vec<St
 
 /// "STATEMENT: PATHS.", if there are any paths.
 pub fn sentence((paths, statement): (Vec<String>, &str)) -> Option<String> {
-    let mut named: Vec<String> = lists::collapse(&paths).into_iter().map(|(path, _)| path).collect();
-    let more = named.len().saturating_sub(MAX_NAMED);
-    named.truncate(MAX_NAMED);
-    let ending = if more > 0 { format!(" and {more} more") } else { String::new() };
-    (!paths.is_empty()).then(|| format!("{statement}: {}{ending}.", named.join(", ")))
+    let named: Vec<String> = lists::collapse(&paths).into_iter().map(|(path, _)| path).collect();
+    (!paths.is_empty()).then(|| format!("{statement}: {}.", lists::first_few(&named, MAX_NAMED)))
 }
 
 fn changed_file(file: &FileChange) -> ChangedFile {

@@ -46,7 +46,7 @@ pub fn first(job: &Job, run: &RunDir, guard: &Guard, reach: &Reach) -> First {
     for (name, text) in agents_files(spec, &job.allowances.hidden) {
         section(&mut opening, &format!("The project's instructions in {name}"), Some(&text));
     }
-    let hidden = guard.hidden_credentials().filter(|path| !reach.around.opens(&root.join(path), root));
+    let hidden = guard.unreadable_credentials(reach);
     let hidden = listed(hidden)
         .map(|list| format!("Your commands cannot read these, and may fail on them:\n\n{list}"));
     section(&mut opening, "Hidden files", hidden.as_deref());

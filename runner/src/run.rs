@@ -133,7 +133,8 @@ async fn begin(job: &Job, journal: &Journal) -> Result<()> {
         workspace_root: job.spec.workspace_root.clone(),
         must_change_files: match job.spec.kind {
             Kind::Edit { .. } => true,
-            Kind::CheckOnly { .. } => job.parent.is_some(),
+            // A check that was only tried has no model, and nor have its reruns.
+            Kind::CheckOnly { .. } => !job.spec.model.is_empty(),
             Kind::Investigate => false,
         },
     });

@@ -67,8 +67,7 @@ fn prepare_tools(job: &Job, guard: &Guard, reach: &Reach, scratch: &Scratch) -> 
         caller.var("HOME").and_then(|home| task::tool_cache(Path::new(home), root).canonicalize().ok());
     let gradle_home = tmp.join(".gradle");
     tool_homes::make_gradle_home(caller, &gradle_home, cache.as_deref()).or_log("make a home for Gradle");
-    let hidden = guard.hidden_credentials().map(|path| root.join(path));
-    let hidden: Vec<PathBuf> = hidden.filter(|path| !reach.around.opens(path, root)).collect();
+    let hidden: Vec<PathBuf> = guard.unreadable_credentials(reach).map(|path| root.join(path)).collect();
     let mut environment = sandbox_vars(&Setting {
         platform: Platform::NATIVE,
         caller,

@@ -23,7 +23,7 @@ impl Secrets {
         let mut files = SecretFiles::new(guard.root(), guard.leads(), reach, guard.planned_at());
         let mut secrets = files.news();
         secrets.extend(files.in_variables(&job.allowances.env));
-        secrets.extend(job.model_access.as_ref().map(|access| Secret::new(access.key.expose())));
+        secrets.extend(job.secret_key().map(Secret::new));
         redactor.learn(secrets);
         Ok(Self { redactor: Arc::new(redactor), files: Arc::new(Mutex::new(files)) })
     }

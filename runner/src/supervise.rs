@@ -43,7 +43,7 @@ pub struct Supervisor {
     /// The processes that only hold a sandbox up. Interrupting one would kill what runs inside at once.
     launcher: OnceLock<Vec<ProcessId>>,
     is_ending_its_child: Cell<bool>,
-    /// Those of a turn's sandboxes, which write nothing unless Codex asks.
+    /// The processes of a turn's sandboxes, which write nothing unless Codex asks.
     idle: RefCell<Vec<ProcessId>>,
 }
 
@@ -62,15 +62,10 @@ impl Supervisor {
 
     /// A supervisor of the check's processes alone, which leaves the subagent's alive.
     pub fn for_check(&self, task: TaskId) -> Self {
-        let processes = Arc::new(Mutex::new(ProcessTree::of_check(task)));
         Self {
-            journal: Arc::clone(&self.journal),
-            stop: Arc::clone(&self.stop),
-            processes,
+            processes: Arc::new(Mutex::new(ProcessTree::of_check(task))),
             records_processes: false,
-            launcher: OnceLock::new(),
-            is_ending_its_child: Cell::default(),
-            idle: RefCell::default(),
+            ..Self::new(task, Arc::clone(&self.journal), Arc::clone(&self.stop))
         }
     }
 

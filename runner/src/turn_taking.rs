@@ -149,11 +149,35 @@ impl TurnTaking {
     }
 }
 
-/// Time spent on `wait` moves the deadline back.
+/// Time spent on `wait` moves the deadline back. Cancel safe.
 pub async fn with_clock_stopped<T>(deadline: &Cell<Instant>, wait: impl Future<Output = T>) -> T {
-    let began = Instant::now();
     deadline.set(deadline.get() + FOR_GOOD);
-    let waited = wait.await;
-    deadline.set(deadline.get() - FOR_GOOD + began.elapsed());
-    waited
+    let _stopped = StoppedClock { deadline, since: Instant::now() };
+    wait.await
+}
+
+/// Dropping it starts the clock again.
+struct StoppedClock<'a> {
+    deadline: &'a Cell<Instant>,
+    since: Instant,
+}
+
+impl Drop for StoppedClock<'_> {
+    fn drop(&mut self) {
+        self.deadline.set(self.deadline.get() - FOR_GOOD + self.since.elapsed());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_that_is_given_up_starts_the_clock_again() {
+        let deadline = Cell::new(Instant::now());
+        assert!(with_clock_stopped(&deadline, std::future::pending::<()>()).now_or_never().is_none());
+        assert!(deadline.get() <= Instant::now());
+    }
 }

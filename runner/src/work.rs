@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use codex::Isolation;
+use codex::{Isolation, NO_GATEWAY};
 use gateway::{Gateway, Ledger, Provider, Rewriter, Shells};
 use guard::Reach;
 use protocol::{CheckStatus, ConfigDir, Context, OrLog, Result, TaskId, blocking};
 use task::journal::{Entry, read_state};
 use task::{Ending, Job, ModelAccess, RunDir, Spec, Unfinished};
 use timeline::Timeline;
-use tokio::time::Instant;
 
 use crate::check::{Checked, Checker};
 use crate::misspellings::{self, Moment};
@@ -20,11 +19,8 @@ use crate::sandbox::{self, Sandbox};
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
 use crate::turn::{FromGateway, Line, Subagent};
-use crate::turn_taking::TurnTaking;
+use crate::turn_taking::{TurnTaking, with_clock_stopped};
 use crate::{citations, conversation, out_of_reach, prompt};
-
-/// Stands in the configuration of a task that calls no model.
-const NO_GATEWAY: &str = "http://127.0.0.1:9";
 
 pub async fn work(
     job: &Arc<Job>,
@@ -125,12 +121,10 @@ async fn edit_and_check(
 
     let mut rounds_left = job.spec.kind.repair_rounds();
     while ending == Ending::Completed {
-        let began = Instant::now();
-        let report = match checker.run_after_turn().await? {
+        let report = match with_clock_stopped(&subagent.deadline, checker.run_after_turn()).await? {
             Checked::Done(report) => report,
             Checked::Stopped(ending) => return Ok(ending),
         };
-        subagent.deadline.set(subagent.deadline.get() + began.elapsed());
         if journal.state().has_message_for_subagent() {
             ending = subagent.converse(Some(""), &opening).await?;
             continue;

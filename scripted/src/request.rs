@@ -1,7 +1,6 @@
 //! A request as the server received it.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -12,8 +11,6 @@ pub struct Request {
     /// Names are in lower case. The values of a repeated header are joined with `, `.
     pub headers: BTreeMap<String, String>,
     pub body: Bytes,
-    /// When the last byte of the body arrived.
-    pub received: Instant,
     /// Why the server refused the request, in which case it took no step.
     pub refused: Option<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, Uri};
@@ -101,8 +101,8 @@ async fn handle(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let (received, path) = (Instant::now(), uri.path().to_owned());
-    let mut request = Request { path, headers: header_texts(&headers), body, received, refused: None };
+    let path = uri.path().to_owned();
+    let mut request = Request { path, headers: header_texts(&headers), body, refused: None };
     let answer = shared.admit(&method, &request);
     request.refused = answer.as_ref().err().map(|refusal| refusal.message.clone());
     let response_id = shared.record(request.clone());

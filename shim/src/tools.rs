@@ -21,7 +21,7 @@ pub const SANDBOX_META: &str = "codex/sandbox-state-meta";
 const LAUNCHER_META: &str = "codex/sandbox-launcher";
 
 /// Below Codex's default tool timeout of 300 s, and the 60 s of many other clients.
-const CODEX_MAX_WAIT: Duration = Duration::from_secs(240);
+const CODEX_MAX_WAIT: Duration = Duration::from_secs(protocol::DEFAULT_MAX_WAIT_SECONDS);
 const OTHER_MAX_WAIT: Duration = Duration::from_secs(50);
 
 type RawReply = Result<Reply<Box<RawValue>>>;

@@ -93,9 +93,9 @@ pub enum Entry {
     Charged(Charge),
     /// How many distinct secrets have been kept from the provider so far.
     Withheld(usize),
-    /// With the start of its command line.
+    /// The check that follows a turn begins. It holds the start of the command line.
     CheckBegan(String),
-    /// The same, for a run that is not the one after a turn.
+    /// The start of the command line of any other run of the check: before the work, or at the subagent's request.
     CheckIs(String),
     Checked(Verification),
     /// At the end, nothing had changed since the latest check began. It holds the fingerprint of the project.

@@ -69,6 +69,12 @@ pub struct Job {
 }
 
 impl Job {
+    /// The provider's key, unless it is too short to be one: a local server takes any word, such as "none".
+    pub fn secret_key(&self) -> Option<&str> {
+        const MIN_KEY_BYTES: usize = 12;
+        self.model_access.as_ref().map(|access| access.key.expose()).filter(|key| key.len() >= MIN_KEY_BYTES)
+    }
+
     pub fn context_window(&self) -> u32 {
         self.model_access.as_ref().map(|access| access.model).unwrap_or_default().context_window
     }

@@ -26,9 +26,7 @@ pub enum Stage {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
-    Saving,
     Working,
-    Checking,
     Cancelling,
     /// The work has ended in this way.
     Capturing(Ending),
@@ -131,13 +129,10 @@ impl State {
                     self.enter(Phase::Working);
                 }
             }
-            Entry::Started => self.enter(Phase::Saving),
-            Entry::TurnBegan => self.enter(Phase::Working),
-            Entry::CheckBegan(command) => {
-                self.check_command = command.replace(['\'', '"'], "");
-                self.enter(Phase::Checking);
+            Entry::Started | Entry::TurnBegan => self.enter(Phase::Working),
+            Entry::CheckBegan(command) | Entry::CheckIs(command) => {
+                self.check_command = command.replace(['\'', '"'], "")
             }
-            Entry::CheckIs(command) => self.check_command = command.replace(['\'', '"'], ""),
             Entry::Cancelling => self.enter(Phase::Cancelling),
             Entry::Stopped(ending) => self.stage = Stage::Running(Phase::Capturing(ending)),
             Entry::Heartbeat
@@ -236,6 +231,11 @@ impl State {
         !self.steering.is_empty() || !self.undelivered_feedback().is_empty()
     }
 
+    /// The scope with the paths that feedback has added.
+    pub fn widened(&self, scope: &guard::Scope) -> protocol::Result<guard::Scope> {
+        self.feedback.iter().try_fold(scope.clone(), |scope, feedback| scope.joined(&feedback.added_paths))
+    }
+
     pub fn feedback_of(&self, request_id: &str) -> Option<&Feedback> {
         self.feedback.iter().find(|feedback| feedback.request_id == request_id)
     }
@@ -245,7 +245,7 @@ impl State {
     }
 
     fn is_under_way(&self) -> bool {
-        matches!(self.stage, Stage::Queued | Stage::Running(Phase::Saving | Phase::Working | Phase::Checking))
+        matches!(self.stage, Stage::Queued | Stage::Running(Phase::Working))
     }
 
     /// Moves on to a phase, unless the task is already on its way out.
@@ -309,9 +309,8 @@ pub(crate) mod tests {
         let mut entries = Vec::new();
         for (entry, stage) in [
             (begun(FORMAT), Stage::Queued),
-            (Entry::Started, Stage::Running(Phase::Saving)),
+            (Entry::Started, Stage::Running(Phase::Working)),
             (Entry::TurnBegan, Stage::Running(Phase::Working)),
-            (Entry::CheckBegan("true".into()), Stage::Running(Phase::Checking)),
             (Entry::Stopped(Ending::Completed), Stage::Running(Phase::Capturing(Ending::Completed))),
             (ended, Stage::Ended { ending: Ending::Completed, capture: Capture::nothing() }),
         ] {

@@ -3,20 +3,23 @@
 //! Each task has a file that holds its territory. The file's time says until when the task may have written, and it is locked while
 //! the task's work is half made. All of this blocks.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use guard::Territory;
-use protocol::{ConfigDir, OrLog, TaskId, create_private_dir};
+use protocol::{ConfigDir, OrLog, TaskId, create_private_dir, open_private};
 
 /// Held by the task whose step or check is running.
 const ACT: &str = "act";
 
 /// Shared by the checks that have waited long. A task must get past it to begin its work.
 const GATE: &str = "gate";
+
+/// The start of the name of a revert's file.
+const REVERT: &str = "revert-";
 
 /// Longer than any window of a timeline.
 pub const FOR_GOOD: Duration = Duration::from_secs(24 * 3600);
@@ -39,16 +42,16 @@ impl Seat {
 
     /// A revert waits for nobody. Tasks tell its changes by its territory, and checks wait for it.
     pub fn of_revert(config_dir: &ConfigDir, root: &Path, territory: &Territory) -> io::Result<Self> {
-        let seat = Self::take(config_dir, root, format!("revert-{}", TaskId::random()))?;
+        let seat = Self::take(config_dir, root, format!("{REVERT}{}", TaskId::random()))?;
         seat.announce(territory)?;
-        seat.set_writing(FOR_GOOD)?;
-        seat.set_half_made(true).map(|()| seat)
+        seat.set_half_made(true)?;
+        seat.set_writing(FOR_GOOD).map(|()| seat)
     }
 
     fn take(config_dir: &ConfigDir, root: &Path, name: String) -> io::Result<Self> {
         let dir = config_dir.turns().join(crate::caches::project_key(root));
         create_private_dir(&dir)?;
-        let seat = Self { config_dir: config_dir.clone(), file: open(&dir.join(&name))?, dir, name };
+        let seat = Self { config_dir: config_dir.clone(), file: open_private(&dir.join(&name))?, dir, name };
         if seat.siblings().is_empty() {
             for file in seat.others().filter(|file| !is_locked(file) && !seat.is_of_a_live_task(file)) {
                 protocol::remove_all(&file)?;
@@ -74,14 +77,14 @@ impl Seat {
     /// Waits for the right to act. One whose work `is_new` first lets the checks run that have waited long.
     pub fn wait_to_act(&self, is_new: bool) -> io::Result<Held> {
         if is_new {
-            open(&self.dir.join(GATE))?.lock()?;
+            open_private(&self.dir.join(GATE))?.lock()?;
         }
-        let act = open(&self.dir.join(ACT))?;
+        let act = open_private(&self.dir.join(ACT))?;
         act.lock().map(|()| Held(act))
     }
 
     pub fn close_gate(&self) -> io::Result<Held> {
-        let gate = open(&self.dir.join(GATE))?;
+        let gate = open_private(&self.dir.join(GATE))?;
         gate.lock_shared().map(|()| Held(gate))
     }
 
@@ -101,6 +104,11 @@ impl Seat {
     pub fn written_since(&self, since: SystemTime) -> Vec<(Territory, SystemTime)> {
         let written = |file: PathBuf| {
             let until = file.metadata().ok()?.modified().ok().filter(|until| *until >= since)?;
+            // A revert holds its lock for as long as it writes. One that was killed has only left its time behind.
+            let is_revert = file.file_name()?.as_encoded_bytes().starts_with(REVERT.as_bytes());
+            if is_revert && until > SystemTime::now() && !is_locked(&file) {
+                return None;
+            }
             Some((territory_in(&file)?, until))
         };
         self.others().filter_map(written).collect()
@@ -124,10 +132,6 @@ impl Seat {
             .filter(|file| ![ACT, GATE, &self.name].iter().any(|name| file.file_name() == *name))
             .map(|file| file.path())
     }
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 fn is_locked(path: &Path) -> bool {

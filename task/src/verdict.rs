@@ -1,4 +1,4 @@
-//! The verdict, from the journal's evidence alone: neither an exit code nor the model's own account counts.
+//! The verdict, from the journal alone. Neither Codex's exit code nor the model's claim of success counts.
 
 use gateway::Charge;
 use protocol::{CheckStatus, Outcome, Reason, Status, Usage, Verification};

@@ -256,3 +256,25 @@ fn another_codex_in_a_project_without_git_cannot_unlock_its_name() {
         assert_eq!(world.sh("find . -type f ! -path './src/*'"), "");
     }
 }
+
+#[test]
+fn of_locked_files_only_those_that_changed_are_listed_though_the_start_took_only_their_names() {
+    let world = World::new(runs("true"));
+    world.sh("mkdir -p src lib/deep; cd lib/deep; for name in a b c d e f; do echo old > $name; done");
+    let mut shim = world.shim();
+    // The first task fills the cache, which the second must neither trust nor lose.
+    shim.delegate(world.task(&["."], json!({})));
+    world.sh("echo earlier > lib/deep/f");
+    let mine = "cd lib/deep; cp -p b ../../../b; echo new > b; touch -r ../../../b b; rm c; echo new > g";
+    let result = play(
+        &world,
+        &mut shim,
+        world.task(&["src"], json!({})),
+        vec![Person(mine), shell("echo new > src/a")],
+    );
+    assert_eq!(result["changed_by_others"], json!(["lib/deep/b", "lib/deep/c", "lib/deep/g"]));
+
+    let result = play(&world, &mut shim, world.task(&["lib"], json!({})), vec![shell("rm lib/deep/*")]);
+    assert_eq!(shim.ask("revert_task", id(&result)).ok()["complete"], true);
+    assert_eq!(world.sh("cat lib/deep/*"), "old\nnew\nold\nold\nearlier\nnew\n");
+}

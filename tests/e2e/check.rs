@@ -156,6 +156,20 @@ fn after_installing_what_was_missing_the_check_runs_again_for_free() {
 }
 
 #[test]
+fn a_cancelled_rerun_of_the_check_does_not_spoil_the_next() {
+    let (world, mut shim) = committed("true");
+    let check = json!({ "test_command": ["sh", "-c", "while [ -e src/wait ]; do sleep 0.02; done"] });
+    let first = delegate(&world, &mut shim, check, vec![shell("echo x >> src/a")]);
+    world.write("src/wait", "");
+    let rerun = json!({ "task_id": id(&first), "check_only": true, "wait_seconds": 0 });
+    let cancelled = shim.call("continue_task", rerun).ok();
+    shim.ask("cancel_task", id(&cancelled)).ok();
+    assert_status(&shim.verdict(id(&cancelled)), "cancelled");
+    world.sh("rm src/wait");
+    assert_eq!(world.cli_json(&["check"])["status"], "ready_for_review");
+}
+
+#[test]
 fn a_follow_up_that_only_finds_the_check_passing_is_ready() {
     let (world, mut shim) = committed("true");
     let check = json!({ "test_command": ["test", "-e", "installed"], "repair_rounds": 0 });

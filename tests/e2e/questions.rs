@@ -84,3 +84,17 @@ fn a_long_answer_is_paged_and_ask_prints_it_whole() {
     unasked["user_requested"] = json!(false);
     shim.call("investigate", unasked).refused("not_requested");
 }
+
+#[test]
+fn a_revert_without_an_id_passes_over_a_question_that_was_cancelled() {
+    let world = World::new([runs("echo new > a"), vec![Step::hang()]].concat());
+    let mut shim = world.shim();
+    shim.delegate(world.task(&["a"], json!({})));
+    let mut asked = question(&world, "q");
+    asked["wait_seconds"] = json!(0);
+    let asked = shim.call("investigate", asked).ok();
+    shim.ask("cancel_task", id(&asked)).ok();
+    assert_status(&shim.verdict(id(&asked)), "cancelled");
+    world.cli_ok(&["revert"]);
+    assert!(!world.has("a"));
+}

@@ -34,7 +34,8 @@ fn a_task_is_followed_steered_read_and_partly_reverted_in_chromium() {
     first.open();
     browser.sees("#steps", &format!("echo '{MARKUP}'"));
     browser.sees("#changes .file header", &format!("src/{MARKUP}"));
-    browser.click("#send");
+    // Tab, Tab and Enter.
+    browser.type_into("#feedback", "\u{e004}\u{e004}\u{e007}");
     browser.sees("#steps", "Feedback: Add a line too.");
     second.open();
     browser.sees("#heading", "ready for review");
@@ -87,4 +88,7 @@ fn only_its_owner_gets_in_and_no_get_changes_anything() {
     assert!(first_step.contains("<td>one</td>") && !first_step.contains("Next part"));
     assert_eq!(status(&["-H", &own_origin, "-X", "POST", &format!("{revert}?to_step=1")]), "200");
     assert_eq!(world.sh("ls"), "a\n");
+    assert_eq!(succeed(curl().arg(at("?step=1"))).matches(">undone<").count(), 1);
+    assert_has(&world.cli_ok(&["log"]), "undone");
+    assert_has(&succeed(curl().arg(at("?step=x"))), "That did not work");
 }

@@ -120,3 +120,23 @@ fn added_output_becomes_source_late_dependencies_stay_locked_and_too_much_is_lef
     shim.ask("revert_task", &task).ok();
     assert_eq!(world.sh("cat dist/o.js other/node_modules/k/i huge/small"), "old\nold\nold\n");
 }
+
+#[test]
+fn a_directory_that_feedback_opens_brings_its_ignore_rules() {
+    let gate = Gate::new();
+    let world = World::new(
+        [vec![Step::shell("true").after(&gate)], runs("sh web/build.sh; echo new > web/a")].concat(),
+    );
+    world.write("web/.gitignore", "dist\n");
+    world.write("web/package.json", "{}");
+    world.write("web/build.sh", "mkdir web/dist; echo built > web/dist/app.js");
+    let mut shim = world.shim();
+    let task = shim.submit(world.task(&["api"], json!({})));
+    assert!(world.model.wait_for_requests(1));
+    let mut feedback = world.feedback(&task, "Build the site too.");
+    feedback["add_paths"] = json!(["web"]);
+    shim.call("continue_task", feedback).ok();
+    gate.open();
+    assert_eq!(changed(&shim.verdict(&task)), ["added web/a"]);
+    assert!(world.has("web/dist/app.js"));
+}

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use changes::{Attribution, Coverage, Kind, Rules, Seen};
-use guard::{Guard, MAX_SAVED_BYTES, Place, Territory};
+use changes::{Attribution, CLOCK_LAG, Coverage, Kind, MAX_TEXT_BYTES, Rules, Seen};
+use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Place, Territory};
 
 use crate::attribution::{Facts, attribute};
 use crate::naming;
@@ -13,15 +13,6 @@ use crate::window::{Window, WindowKind};
 
 /// A larger file that a command or the check writes is recorded without its content.
 const MAX_WRITTEN_BYTES: u64 = 256 << 20;
-
-/// As for locked files at the start, which are saved in case their lock lapses.
-const MAX_LOCKED_BYTES: u64 = 1 << 20;
-
-/// What a merge can use. After the last window nothing else of others' is worth saving.
-const MAX_MERGED_BYTES: u64 = 16 << 20;
-
-/// File times come from a clock that lags by up to this much.
-pub const CLOCK_LAG: Duration = Duration::from_millis(20);
 
 pub struct Checkpoint<'a> {
     pub guard: &'a Guard,
@@ -75,9 +66,10 @@ impl Rules for Checkpoint<'_> {
             return None;
         }
         Some(match self.window.kind {
-            _ if plan.is_locked(path) => MAX_LOCKED_BYTES,
+            _ if plan.is_locked(path) => LAPSE_COVER_BYTES,
             WindowKind::Command | WindowKind::Check => MAX_WRITTEN_BYTES,
-            WindowKind::Idle | WindowKind::Patch if self.is_last => MAX_MERGED_BYTES,
+            // After the last window, others' content is only worth saving if a merge can use it.
+            WindowKind::Idle | WindowKind::Patch if self.is_last => MAX_TEXT_BYTES,
             WindowKind::Idle | WindowKind::Patch => MAX_SAVED_BYTES,
         })
     }

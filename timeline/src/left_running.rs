@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use changes::{Attribution, Doubt};
 
 use crate::attribution::{Facts, attribute};
-use crate::checkpoint::CLOCK_LAG;
 use crate::script::Mentions;
 use crate::window::WindowKind;
+use changes::CLOCK_LAG;
 
 /// What is known of the commands that are left running.
 #[derive(Clone, Debug, Default)]

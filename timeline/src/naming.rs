@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use guard::real_path;
+
 const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
 /// The paths in a patch's headers, as they are written.
@@ -24,13 +26,6 @@ pub fn resolve(root: &Path, written: &Path) -> Vec<PathBuf> {
     let mut found: Vec<PathBuf> = entry.into_iter().chain(real_path(&path)).collect();
     found.dedup();
     found.iter().filter_map(|path| path.strip_prefix(root).ok()).map(Path::to_owned).collect()
-}
-
-/// With the symlinks resolved in as much of it as exists.
-fn real_path(path: &Path) -> Option<PathBuf> {
-    path.ancestors().find_map(|part| {
-        Some(part.canonicalize().ok()?.iter().chain(path.strip_prefix(part).ok()?).collect())
-    })
 }
 
 /// Whether a command's text has the path's name as a word of its own, or at the end of a path that fits it.

@@ -26,7 +26,7 @@ impl Mentions {
     pub fn add(&mut self, script: &str) {
         // The shell takes backslashes out of names, as in `my\ notes.md`.
         let script = script.replace("\\ ", " ").replace("\\[", "[").replace("\\]", "]");
-        for command in script.split([';', '|', '&', '\n']) {
+        for command in without_quoted_operators(&script).split([';', '|', '&', '\n']) {
             let words: Vec<&str> =
                 command.split_whitespace().skip_while(|word| KEYWORDS.contains(word)).collect();
             let redirected = command.split_once('>').map_or("", |(_, targets)| targets);
@@ -35,6 +35,31 @@ impl Mentions {
             self.plain_writes.extend([if is_writer { command } else { redirected }, "\n"]);
         }
     }
+}
+
+/// Blanks the operators that a reader's arguments quote, as in `grep -E 'a|<b>' file`.
+fn without_quoted_operators(script: &str) -> String {
+    let (mut text, mut command_start, mut quote) = (String::new(), 0, None);
+    for c in script.chars() {
+        let is_reader = || {
+            let mut words =
+                text[command_start..].split_whitespace().skip_while(|word| KEYWORDS.contains(word));
+            words.next().is_some_and(|program| READERS.contains(&program))
+        };
+        match (quote, c) {
+            // A quote that a here-document leaves open must not hide the commands after it.
+            (_, '\n') => quote = None,
+            _ if text.ends_with('\\') && quote != Some('\'') => {}
+            (None, '\'' | '"') if is_reader() => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            _ => {}
+        }
+        text.push(if quote.is_some() && ";|&>".contains(c) { ' ' } else { c });
+        if quote.is_none() && ";|&\n".contains(c) {
+            command_start = text.len();
+        }
+    }
+    text
 }
 
 fn only_reads(words: &[&str]) -> bool {
@@ -63,6 +88,9 @@ mod tests {
     fn a_name_counts_only_where_it_could_be_written() {
         for (script, is_possible, is_plain) in [
             ("find . -name NAME; if grep -r NAME src; then cat NAME | wc; fi", false, false),
+            ("grep -E '<a>|b' NAME", false, false),
+            ("echo 'a>b' > NAME", true, true),
+            ("sh -c 'echo a > NAME'", true, true),
             ("echo NAME > other", false, false),
             ("node --env-file=NAME server.js", true, false),
             ("find . -name NAME -delete", true, false),

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use changes::{Attribution, Baseline, Doubt, Extent, Seen, StepNumber, Tracker};
 use guard::{Guard, Locks, MAX_SAVED_BYTES, Past, Place, Scope, Territory, explain};
+use protocol::calls::Caller;
 use protocol::{Context, ErrorCode, Result};
 
 use crate::attribution::{attribute_quiet, reconsider};
@@ -148,18 +149,21 @@ impl Timeline {
     }
 
     /// Adds to the scope, and saves what that makes writable. Nothing of the task may be running.
-    pub fn widen(&mut self, more: &Scope, locks: Locks) -> Result<()> {
+    pub fn widen(&mut self, more: &Scope, locks: Locks, caller: &Caller) -> Result<()> {
         self.begin_idle()?;
-        let unsaved = self.guard.widen(more, locks, &self.authored)?;
+        let unsaved = self.guard.widen(more, locks, caller, &self.authored)?;
         self.guard.store(&self.places.guard_file)?;
-        let mut tracker = self.take_tracker()?.reopen(&self.checkpoint(false)).map_err(explain)?;
-        tracker.keep_following(self.followed.iter().map(PathBuf::as_path));
         // A checkpoint saves a file that it has begun to follow.
-        unsaved.iter().for_each(|file| tracker.follow(file));
-        self.tracker = Some(tracker);
+        self.reopen_tracker(&unsaved)?;
         self.move_to(Window::new(WindowKind::Idle, self.window.step))?;
+        // Once saved, they need not be followed.
+        self.reopen_tracker(&[])
+    }
+
+    fn reopen_tracker(&mut self, to_follow: &[PathBuf]) -> Result<()> {
         let mut tracker = self.take_tracker()?.reopen(&self.checkpoint(false)).map_err(explain)?;
         tracker.keep_following(self.followed.iter().map(PathBuf::as_path));
+        to_follow.iter().for_each(|file| tracker.follow(file));
         self.tracker = Some(tracker);
         Ok(())
     }
@@ -210,7 +214,7 @@ impl Timeline {
         Ok(self.has_changed_since_check)
     }
 
-    /// Differs whenever a scanned file of the project does. Only a follow-up has examined enough at its start for this.
+    /// Differs whenever a scanned file outside output does. Only a follow-up has examined enough at its start for this.
     pub fn fingerprint(&self) -> Option<u64> {
         self.tracker.as_ref().map(Tracker::fingerprint)
     }
@@ -243,10 +247,10 @@ impl Timeline {
     /// Takes the last checkpoints and writes the record. No process of the task may be alive.
     pub fn finish(mut self) -> Result<Finished> {
         if self.tracker.is_none() {
-            let recovered = Self::recover(self.places, Recovery::AtOnce, true)?;
-            return recovered
-                .ok_or_else(|| ErrorCode::InternalError.with("The saved starting point is gone."))?
-                .finish();
+            let recovered = Self::recover(self.places, Recovery::AtOnce, true)?
+                .ok_or_else(|| ErrorCode::InternalError.with("The saved starting point is gone."))?;
+            let Self { guard, of_siblings, inherited, .. } = self;
+            return Self { guard, of_siblings, inherited, ..recovered }.finish();
         }
         self.guard.take_down();
         let closed = self.close(Window::new(WindowKind::Idle, self.window.step), true)?;

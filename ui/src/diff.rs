@@ -24,6 +24,9 @@ pub struct Choice {
     /// The file in which the part before ended.
     #[serde(default)]
     inside: String,
+    /// The numbers of its next lines.
+    old: Option<u64>,
+    new: Option<u64>,
 }
 
 pub async fn section(site: &Site, task: &TaskView, choice: &Choice) -> Markup {
@@ -55,7 +58,7 @@ pub async fn section(site: &Site, task: &TaskView, choice: &Choice) -> Markup {
 }
 
 async fn files(site: &Site, task: &TaskView, choice: &Choice) -> Result<Markup> {
-    let Choice { path, step, chain, offset, inside } = choice;
+    let Choice { path, step, chain, offset, inside, old, new } = choice;
     let call = GetDiff {
         task_id: task.task_id.to_string(),
         path: path.clone(),
@@ -70,24 +73,30 @@ async fn files(site: &Site, task: &TaskView, choice: &Choice) -> Result<Markup> 
         text.truncate(end + 1);
     }
     let (shown_to, total) = (offset + text.len() as u64, reply.value.total_bytes);
-    let mut files = patch::parse(&text);
+    let mut numbers = [*old, *new];
+    let mut files = patch::parse(&text, &mut numbers);
     if let Some(first) = files.first_mut().filter(|first| first.path.is_empty()) {
         first.path.clone_from(inside);
     }
     let step = step.map(|step| step.to_string()).unwrap_or_default();
-    let query = [
-        ("path", path.as_deref().unwrap_or_default()),
-        ("step", &step),
-        ("chain", &chain.to_string()),
-        ("offset", &shown_to.to_string()),
+    let [old, new] = numbers.map(|number| number.map(|number| number.to_string()).unwrap_or_default());
+    let (page, chain, next_offset) =
+        (format!("task/{}", task.task_id), chain.to_string(), shown_to.to_string());
+    let first = [("path", path.as_deref().unwrap_or_default()), ("step", &step), ("chain", &chain)];
+    let next = [
+        ("offset", &*next_offset),
         ("inside", files.last().map_or("", |file| &file.path)),
+        ("old", &old),
+        ("new", &new),
     ];
     Ok(html! {
         @if total == 0 { p.card.empty { @if task.outcome.status.has_ended() { "No file was changed." } @else { "No file has been changed so far." } } }
         @for file in &files { (render(task, file, choice)) }
-        @if shown_to < total {
-            p { a.button href=(link(&format!("task/{}", task.task_id), &query)) { "Next part" } " " span.quiet { (shown_to * 100 / total) "% shown" } }
-        }
+        @if shown_to < total || *offset > 0 { p {
+            @if *offset > 0 { a.button href=(link(&page, &first)) { "First part" } " " }
+            @if shown_to < total { a.button href=(link(&page, &[&first[..], &next].concat())) { "Next part" } " " }
+            span.quiet { (shown_to.saturating_mul(100) / total.max(1)) "% shown" }
+        } }
     })
 }
 

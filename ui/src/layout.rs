@@ -61,6 +61,19 @@ pub async fn not_found(State(site): State<Arc<Site>>) -> Response {
     respond(&site, Err(ErrorCode::TaskNotFound.with("There is no such page.")))
 }
 
+/// Axum refuses a malformed address or form in bare text. This makes a page of that.
+pub async fn explain_rejection(State(site): State<Arc<Site>>, response: Response) -> Response {
+    let status = response.status();
+    if ![StatusCode::BAD_REQUEST, StatusCode::UNPROCESSABLE_ENTITY, StatusCode::PAYLOAD_TOO_LARGE]
+        .contains(&status)
+    {
+        return response;
+    }
+    let why = axum::body::to_bytes(response.into_body(), 64 << 10).await.unwrap_or_default();
+    let message = format!("The address or the form is not valid. {}", String::from_utf8_lossy(&why));
+    (status, respond(&site, Err(ErrorCode::InvalidArguments.with(message)))).into_response()
+}
+
 /// A relative address. Pairs with an empty value are left out.
 pub fn link(path: &str, query: &[(&str, &str)]) -> String {
     let pairs = query.iter().filter(|(_, value)| !value.is_empty());

@@ -67,6 +67,10 @@ impl Server {
             .route(&at("style.css"), get(([(CONTENT_TYPE, "text/css")], include_str!("style.css"))))
             .route(&at("live.js"), get(([(CONTENT_TYPE, "text/javascript")], include_str!("live.js"))))
             .fallback(layout::not_found)
+            .layer(axum::middleware::map_response_with_state(
+                Arc::clone(&self.site),
+                layout::explain_rejection,
+            ))
             .layer(axum::middleware::from_fn_with_state(Arc::clone(&self.site), access::guard))
             .with_state(self.site);
         axum::serve(self.listener, router).await.context("serve the page")

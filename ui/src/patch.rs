@@ -28,9 +28,13 @@ pub struct Line<'a> {
     pub differs: Range<usize>,
 }
 
-pub fn parse(diff: &str) -> Vec<File<'_>> {
+/// The numbers of the next line in the old and in the new file, if they are known.
+pub type Numbers = [Option<u64>; 2];
+
+/// `numbers` are those at the start of the text, and become those at its end.
+pub fn parse<'a>(diff: &'a str, numbers: &mut Numbers) -> Vec<File<'a>> {
     let mut files = vec![File::default()];
-    let (mut numbers, mut is_in_header): ([Option<u64>; 2], bool) = ([None; 2], false);
+    let mut is_in_header = false;
     for line in diff.split_terminator('\n') {
         let remark = |text| Line { kind: Kind::Remark, number: None, text, differs: 0..0 };
         if let Some(paths) = line.strip_prefix("diff --git ") {
@@ -54,7 +58,7 @@ pub fn parse(diff: &str) -> Vec<File<'_>> {
         let (kind, side) = match line.as_bytes().first() {
             Some(b'@') => {
                 let start = |sign: char| line.split_once(sign)?.1.split([',', ' ']).next()?.parse().ok();
-                (numbers, is_in_header) = ([start('-'), start('+')], false);
+                (*numbers, is_in_header) = ([start('-'), start('+')], false);
                 (Kind::Remark, 0)
             }
             _ if is_in_header && ["--- ", "+++ ", "index "].iter().any(|start| line.starts_with(start)) => {
@@ -71,7 +75,7 @@ pub fn parse(diff: &str) -> Vec<File<'_>> {
         }
         file.lines.push(Line { kind, number: numbers[side], text: &line[1..], differs: 0..0 });
         for (at, number) in numbers.iter_mut().enumerate() {
-            *number = number.map(|number| number + u64::from(at == side || kind == Kind::Same));
+            *number = number.map(|number| number.saturating_add(u64::from(at == side || kind == Kind::Same)));
         }
     }
     files.retain(|file| !file.path.is_empty() || !file.lines.is_empty());
@@ -114,7 +118,7 @@ mod tests {
     fn a_renamed_or_quoted_path_is_the_new_one() {
         let diff = "diff --git a/m b/plan b/k\nrename from m\nrename to plan b/k\ndiff --git \"a/q\\n\" \"b/q\\n\"\n";
         assert_eq!(
-            parse(diff).into_iter().map(|file| file.path).collect::<Vec<_>>(),
+            parse(diff, &mut [None; 2]).into_iter().map(|file| file.path).collect::<Vec<_>>(),
             ["plan b/k", "\"q\\n\""]
         );
     }
@@ -123,7 +127,9 @@ mod tests {
     fn lines_get_their_numbers_and_what_differs_is_marked() {
         let diff = "+rest\ndiff --git a/x b/y b/x b/y\n--- a/x b/y\n+++ b/x b/y\n@@ -7,2 +9,2 @@\n same\n--- 旧 x\n+++ 新 x\n\
             # added, not shown (binary): a.png\n";
-        let files = parse(diff);
+        let mut numbers = [Some(3), Some(5)];
+        let files = parse(diff, &mut numbers);
+        assert_eq!((files[0].lines[0].number, numbers), (Some(5), [Some(9), Some(11)]));
         assert_eq!(files.iter().map(|file| file.path.as_str()).collect::<Vec<_>>(), ["", "x b/y", "a.png"]);
         let lines: Vec<_> = files[1].lines[1..]
             .iter()

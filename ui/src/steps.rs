@@ -10,7 +10,8 @@ const MAX_SHOWN: usize = 300;
 
 pub fn section(task: &TaskView, steps: &[Step]) -> Markup {
     let page = format!("task/{}", task.task_id);
-    let last_with_changes = steps.iter().rfind(|step| !step.changed.is_empty()).map_or(0, |step| step.step);
+    let last_with_changes =
+        steps.iter().rfind(|step| !step.changed.is_empty() && !step.is_undone).map_or(0, |step| step.step);
     let left_out = steps.len().saturating_sub(MAX_SHOWN);
     html! {
         h2 { "Steps" }
@@ -21,10 +22,11 @@ pub fn section(task: &TaskView, steps: &[Step]) -> Markup {
             li value=(number) {
                 @for (at, event) in step.events.iter().enumerate() { (render(event, &format!("event-{number}-{at}"))) }
                 p.quiet.small {
+                    @if step.is_undone { span.badge.plain { "undone" } " " }
                     @if step.cost_usd > 0.0 { (money(Some(step.cost_usd))) " " }
                     @if task.outcome.status.has_ended() && !step.changed.is_empty() {
                         a href=(link(&page, &[("step", &number)])) { "diff of this step" } " "
-                        @if step.step < last_with_changes {
+                        @if step.step < last_with_changes && !step.is_undone {
                             a href=(link(&format!("{page}/revert"), &[("to_step", &number)])) { "rewind to here…" }
                         }
                     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
 use maud::{Markup, html};
-use protocol::calls::{GetRequest, GetResult, GetSteps, GetSummary, List};
+use protocol::calls::{Asked, GetRequest, GetResult, GetSteps, GetSummary, List};
 use protocol::{Before, CheckStatus, Reason, Result, TaskView, Verification, money, wire_name};
 
 use crate::diff::{self, Choice};
@@ -29,7 +29,8 @@ async fn render(site: &Site, task_id: String, choice: &Choice) -> Result<Page> {
     let task = site.client.call(&GetResult { task_id }).await?.value;
     let task_id = task.task_id.to_string();
     let row = site.client.call(&GetSummary { task_id: task_id.clone() }).await?.value;
-    let request = site.client.call(&GetRequest { task_id: task_id.clone() }).await?.value;
+    let Asked { text: request, has_check } =
+        site.client.call(&GetRequest { task_id: task_id.clone() }).await?.value;
     let steps = if task.expired { Vec::new() } else { site.client.call(&GetSteps { task_id }).await?.value };
     let mut follow_ups = site.client.call(&List { workspace_root: None, limit: SEARCHED_TASKS }).await?.value;
     follow_ups.retain(|other| other.parent_task_id == Some(task.task_id));
@@ -54,7 +55,7 @@ async fn render(site: &Site, task_id: String, choice: &Choice) -> Result<Page> {
         div.columns {
             div {
                 section #verdict .card data-live { (verdict(&task)) }
-                section.card { (feedback_form(&task)) div #actions .buttons data-live { (actions(&task, is_in_a_chain)) } }
+                section.card { (feedback_form(&task)) div #actions .buttons data-live { (actions(&task, is_in_a_chain, has_check)) } }
                 section #steps .card data-live { (steps::section(&task, &steps)) }
             }
             div #changes data-live { (diff) (not_the_subagents(&task)) }
@@ -121,10 +122,8 @@ fn feedback_form(task: &TaskView) -> Markup {
     } }
 }
 
-fn actions(task: &TaskView, is_in_a_chain: bool) -> Markup {
+fn actions(task: &TaskView, is_in_a_chain: bool, has_check: bool) -> Markup {
     let at = |action: &str| format!("task/{}/{action}", task.task_id);
-    let has_check =
-        task.outcome.verification.as_ref().is_some_and(|check| check.status != CheckStatus::Skipped);
     let has_changes = !task.outcome.changed_files.is_empty() && !task.expired;
     html! { @if task.outcome.status.has_ended() {
         @if has_check { form method="post" action=(at("check")) { button { "Rerun the check" } } }

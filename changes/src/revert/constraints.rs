@@ -61,8 +61,6 @@ pub(super) fn databases_written(
         let is_database = if main == entry.path {
             let has_side_files =
                 || database::unit_of(main).iter().skip(1).any(|side| position(plan, side).is_some());
-            let becomes_one =
-                |hash| Ok::<_, Error>(contents.head(hash, database::MAGIC.len() as u64)? == database::MAGIC);
             let is_missing = change.seen.state == State::Absent;
             let is_beside_one = |observer: &mut Observer| {
                 database::unit_of(main).iter().skip(1).any(|side| matches!(observer.stat(side), Ok(Some(_))))
@@ -70,7 +68,7 @@ pub(super) fn databases_written(
             change.seen.is_database
                 || (is_missing
                     && (has_side_files() || is_beside_one(observer))
-                    && change.to.hash().map_or(Ok(false), becomes_one)?)
+                    && database::is_saved_as_one(&change.to, contents)?)
         } else {
             observer.look(main, None)?.is_some_and(|main| main.is_database)
         };

@@ -124,7 +124,9 @@ impl Dir {
             return Ok(false);
         }
         // A name cannot come or go without a change to the directory's own stat.
-        if self.listed == Some(stat) {
+        let is_as_at_start =
+            self.coverage == Coverage::Quiet && !stat.is_coarse() && !stat.is_racy(started_at);
+        if self.listed == Some(stat) || is_as_at_start {
             return Ok(true);
         }
         let mut buffer = Vec::new();

@@ -64,12 +64,7 @@ impl Tracker {
             marker = std::mem::take(&mut frame.marker);
             steps.add(frame);
         }
-        let pack_path = baseline.steps_pack_path();
-        let writer = if steps.step_spans.is_empty() {
-            PackWriter::create(&pack_path)?
-        } else {
-            PackWriter::append(&pack_path, steps.step_spans.clone())?
-        };
+        let writer = PackWriter::resume(&baseline.steps_pack_path(), &steps.step_spans)?;
         let [followed, newly_followed, unseen] = Default::default();
         Ok(Self { baseline, tree, steps, log, writer, marker, followed, newly_followed, unseen })
     }

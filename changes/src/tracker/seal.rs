@@ -59,12 +59,10 @@ pub(super) fn reconsider_shared(
 }
 
 fn shape_of(path: &Path, edit: &Edit, contents: &Contents) -> Result<Shape, Error> {
-    let starts_as_database =
-        |hash| Ok::<_, Error>(contents.head(hash, database::MAGIC.len() as u64)? == database::MAGIC);
     let is_side_file = database::main_file(path) != path;
     if is_side_file
         || (edit.before.is_unread_file() && edit.after.is_unread_file())
-        || edit.after.hash().map_or(Ok(false), starts_as_database)?
+        || database::is_saved_as_one(&edit.after, contents)?
     {
         return Ok(Shape::Database);
     }

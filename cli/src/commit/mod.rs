@@ -213,7 +213,5 @@ fn nothing_to_commit() -> Error {
 }
 
 fn named(paths: &[PathBuf]) -> String {
-    let more = paths.len().saturating_sub(MAX_NAMED);
-    let ending = if more > 0 { format!(" and {more} more") } else { String::new() };
-    paths.iter().take(MAX_NAMED).map(|path| shown(path)).collect::<Vec<_>>().join(", ") + &ending
+    protocol::lists::first_few(&paths.iter().map(|path| shown(path)).collect::<Vec<_>>(), MAX_NAMED)
 }

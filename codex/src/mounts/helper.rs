@@ -144,3 +144,14 @@ fn make_read_only(target: &Path) -> io::Result<()> {
     flags.set(MsFlags::MS_NOEXEC, statvfs(target)?.flags().contains(FsFlags::ST_NOEXEC));
     Ok(mount(NONE, target, NONE, flags, NONE)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writable_mounts_are_read_with_their_escapes() {
+        let mountinfo = b"1 0 8:1 / /p/my\\040disk\\134x rw,nosuid - ext4 /dev/a rw\n2 0 8:1 / /p/locked ro,nosuid - ext4 /dev/a rw\n";
+        assert_eq!(writable_mounts(mountinfo), [Path::new("/p/my disk\\x")]);
+    }
+}

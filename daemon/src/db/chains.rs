@@ -43,3 +43,9 @@ fn member(row: SqliteRow) -> sqlx::Result<Member> {
         expired: row.try_get("expired")?,
     })
 }
+
+/// The last task's own cost may not be in the database yet.
+pub fn cost(members: &[Member], last: TaskId, its_cost: Option<f64>) -> f64 {
+    let earlier = members.iter().filter(|task| task.id != last);
+    protocol::round_usd(earlier.filter_map(|task| task.cost_usd).chain(its_cost).sum())
+}

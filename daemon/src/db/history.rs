@@ -15,7 +15,9 @@ macro_rules! select_summaries {
     ($rest:literal) => {
         sqlx::query(concat!(
             "SELECT task_id, status, workspace_root, substr(task, 1, 100) AS task, created_at, files_changed, cost_usd,
-                    reverted, parent_task_id FROM tasks ",
+                    reverted, parent_task_id,
+                    (SELECT spec ->> 'kind' FROM task_details WHERE task_details.task_id = tasks.task_id) IS 'investigate' AS is_question
+             FROM tasks ",
             $rest
         ))
     };
@@ -120,6 +122,7 @@ fn summary(row: SqliteRow) -> sqlx::Result<TaskSummary> {
         reverted: reversion == Reversion::Wholly,
         partly_reverted: reversion == Reversion::Partly,
         parent_task_id: row.try_get::<Option<&str>, _>("parent_task_id")?.map(parsed).transpose()?,
+        is_question: row.try_get("is_question")?,
         chain: None,
     })
 }

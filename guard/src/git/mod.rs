@@ -28,6 +28,15 @@ pub struct Frozen {
     repositories: BTreeMap<String, Repository>,
 }
 
+impl Frozen {
+    /// Adds the directories that are not here yet.
+    pub fn complete_with(&mut self, mut more: Self) {
+        more.ignore_rules.append(&mut self.ignore_rules);
+        more.repositories.append(&mut self.repositories);
+        *self = more;
+    }
+}
+
 enum Source {
     /// The files as they are now, with the caller's own Git settings.
     Disk(Caller),
@@ -105,13 +114,19 @@ impl Git {
     pub fn freeze<'a>(self, dirs: impl Iterator<Item = &'a Path>) -> (Self, Frozen) {
         let mut dirs: Vec<PathBuf> = dirs.map(|dir| self.root.iter().chain(dir).collect()).collect();
         dirs.extend(self.rules_of(&self.root).lineage().map(|rules| rules.dir.clone()));
+        let frozen = self.read_all(&dirs);
+        (Self { source: Source::Frozen(frozen.clone()), ..self }, frozen)
+    }
+
+    /// The rules of these absolute directories.
+    pub fn read_all(&self, dirs: &[PathBuf]) -> Frozen {
         let read: Vec<_> = dirs.par_iter().filter_map(|dir| Some((dir.to_str()?, self.read(dir)))).collect();
         let mut frozen = Frozen::default();
         for (dir, (text, repository)) in read {
             frozen.ignore_rules.extend(text.map(|text| (dir.to_owned(), text)));
             frozen.repositories.extend(repository.map(|repository| (dir.to_owned(), repository)));
         }
-        (Self { source: Source::Frozen(frozen.clone()), ..self }, frozen)
+        frozen
     }
 
     /// Whether the rules ignore a path of the project, and nothing at or below it has been added to Git regardless.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
-use crate::limits::explain;
+use crate::limits::{MAX_ENTRIES, explain};
 use crate::names;
 use crate::output::{self, Circumstances, Classifier, DirKind};
 use crate::outside::Reach;
@@ -131,9 +131,7 @@ impl Guard {
             .map(|(file, _)| file)
             .collect();
 
-        let git_files = tree.select(|entry| names::is_named(entry.path, &[".gitignore", ".git"]));
-        let dirs = git_files.iter().filter_map(|file| file.path.parent()).filter(|dir| !plan.is_locked(dir));
-        let (git, frozen) = git.freeze(dirs);
+        let (git, frozen) = git.freeze(dirs_with_git_rules(&tree).filter(|dir| !plan.is_locked(dir)));
         let scaffolding =
             plan.openings.iter().filter(|path| kind_at(root, path).is_none()).cloned().collect();
         let placeholder_sites =
@@ -192,7 +190,12 @@ impl Guard {
         &self.leads
     }
 
-    /// The credentials that the subagent cannot read, unless the user's settings open them.
+    /// The credentials that the subagent cannot read.
+    pub fn unreadable_credentials(&self, reach: &Reach) -> impl Iterator<Item = &PathBuf> {
+        self.hidden_credentials().filter(|path| !reach.around.opens(&self.root().join(path), self.root()))
+    }
+
+    /// The same, with those that the user's settings open.
     pub fn hidden_credentials(&self) -> impl Iterator<Item = &PathBuf> {
         let plan = &self.stored.plan;
         plan.credentials
@@ -200,7 +203,7 @@ impl Guard {
             .filter(|path| !plan.tracked_credentials.contains(*path))
     }
 
-    /// Those that the latest look for new credentials found, and that were not there at the start.
+    /// The credentials that have appeared since the start.
     pub fn late_credentials(&self) -> impl Iterator<Item = &PathBuf> {
         self.stored.plan.late_credentials.difference(&self.stored.plan.credentials)
     }
@@ -230,9 +233,24 @@ impl Guard {
         &mut self,
         more: &Scope,
         locks: Locks,
+        caller: &Caller,
         authored: &BTreeSet<PathBuf>,
     ) -> Result<Vec<PathBuf>> {
         let scope = self.stored.plan.scope.joined(more)?;
+        // The rules of locked directories were not frozen at the start. The subagent cannot have edited them.
+        let Stored { root, plan, git: frozen, .. } = &mut self.stored;
+        let names = changes::scan_partly(
+            root,
+            MAX_ENTRIES,
+            &|dir, _| !plan.closed.contains_key(dir) && !names::is_git(dir),
+            &|_| false,
+        );
+        let names = names.map_err(explain)?;
+        let locked: Vec<PathBuf> =
+            dirs_with_git_rules(&names).filter(|dir| plan.is_locked(dir)).map(|dir| root.join(dir)).collect();
+        frozen.complete_with(Git::on_disk(root, caller).read_all(&locked));
+        self.git = Git::frozen(root, frozen.clone());
+
         let classifier = Classifier { scope: &scope, ..self.classifier() };
         let survey = Survey::take(&classifier, authored, &self.stored.hidden, &|_| true)?;
         let (plan, unsaved) = widening::widen(&self.stored.plan, &survey, &scope, locks)?;
@@ -306,7 +324,7 @@ impl Guard {
         }
     }
 
-    /// Whether a directory's files are left for the last scan: they are locked, or are output.
+    /// Whether a checkpoint passes over a directory's files as a rule: they are locked, or are output.
     pub fn is_quiet(&self, dir: &Path) -> bool {
         let plan = &self.stored.plan;
         plan.is_locked(dir) || plan.is_in_output_dir(dir)
@@ -386,4 +404,9 @@ impl Guard {
     fn classifier(&self) -> Classifier<'_> {
         Classifier { root: &self.stored.root, scope: &self.stored.plan.scope, git: &self.git }
     }
+}
+
+fn dirs_with_git_rules(tree: &Tree) -> impl Iterator<Item = &Path> {
+    let files = tree.select(|entry| names::is_named(entry.path, &[".gitignore", ".git"]));
+    files.into_iter().filter_map(|file| file.path.parent())
 }

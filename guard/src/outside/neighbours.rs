@@ -173,15 +173,15 @@ impl<'a> Neighbours<'a> {
         }
         let enters = |dir: &Path, names: &[&[u8]]| {
             let is_made_by_a_tool =
-                [&b"CACHEDIR.TAG"[..], b"pyvenv.cfg"].iter().any(|marker| names.contains(marker));
+                names::TOOL_MARKERS.iter().any(|marker| names.contains(&marker.as_bytes()));
             !names::is_git(dir)
                 && !names::is_dependency_dir(dir)
                 && !is_made_by_a_tool
                 && path.join(dir) != self.root
         };
         // What cannot be searched for credentials stays closed.
-        let Some(tree) =
-            changes::scan(path, MAX_ENTRIES, &enters).or_log(format_args!("scan {}", path.display()))
+        let Some(tree) = changes::scan_partly(path, MAX_ENTRIES, &enters, &|_| false)
+            .or_log(format_args!("scan {}", path.display()))
         else {
             return;
         };
@@ -209,9 +209,7 @@ impl<'a> Neighbours<'a> {
 }
 
 fn is_package(dir: &Path) -> bool {
-    names::has_manifest(dir)
-        || names::is_dependency_dir(dir)
-        || ["pyvenv.cfg", "CACHEDIR.TAG"].iter().any(|name| dir.join(name).exists())
+    names::has_manifest(dir) || names::is_dependency_dir(dir) || names::has_tool_marker(dir)
 }
 
 /// Whether the directory is the top of a monorepo, for one that has no repository.

@@ -33,7 +33,7 @@ const SEARCHED_BYTES: usize = 16 << 10;
 const SANDBOX_STARTED: &str = "\u{1}\u{2}";
 const PROGRAM_FOUND: &str = "\u{1}\u{3}";
 
-/// It waits for its `/tmp` to be replaced, in which the project may lie.
+/// Waits until the mounts are complete, then enters the project again, since it may lie in the `/tmp` that was replaced.
 const LAUNCH: &str = r#"printf '\001\002'; read -r _ || exit; exec </dev/null; cd "$PWD"; . "$BASH_ENV"
 case $1 in */*) [ -x "$1" ] ;; *) command -v "$1" >/dev/null ;; esac || exit 127
 printf '\001\003'; exec "$@""#;
@@ -101,7 +101,9 @@ pub async fn execute(
     secrets.learn(project).await?;
 
     let (sandbox, program) = (Arc::clone(sandbox), argv.first().cloned().unwrap_or_default());
-    let is_in_scope = parts.job.spec.kind.scope().contains(program.trim_start_matches("./").as_ref());
+    let is_in_scope = program.contains('/')
+        && !program.starts_with('/')
+        && parts.job.spec.kind.scope().contains(program.trim_start_matches("./").as_ref());
     blocking(move || {
         let (has_sandbox, has_program) =
             (has_mark(&printed, SANDBOX_STARTED), has_mark(&printed, PROGRAM_FOUND));

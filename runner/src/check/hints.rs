@@ -67,7 +67,7 @@ pub fn hint_for(output: &str, limits: Limits) -> Option<String> {
         "temporary failure in name resolution",
         "network is unreachable",
         "eai_again",
-        "enotfound",
+        " enotfound",
         "nodename nor servname",
         "unknownhostexception",
         "enotcached",
@@ -169,6 +169,7 @@ mod tests {
             "Error: Cannot find module './mine'",
             "sh: 1: ./run.sh: Permission denied",
             "FAIL rejects a filePermission that is not permitted",
+            "FileNotFoundError: [Errno 2] No such file or directory: 'a.csv'",
             "TypeError: zerofs is not a function",
         ] {
             assert_eq!(hint_for(output, LINUX), None, "{output}");

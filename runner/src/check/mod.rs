@@ -44,7 +44,7 @@ pub struct Checker<'a> {
     argv: &'a [String],
     is_baseline_due: Cell<bool>,
     before: RefCell<Option<Report>>,
-    /// Unless a later run has begun.
+    /// The report of the latest run; `None` while one is under way.
     latest: RefCell<Option<Report>>,
 }
 

@@ -9,7 +9,7 @@ pub fn gains_placeholders(file: Rewrite) -> bool {
     count_placeholders(file.after) > count_placeholders(file.before)
 }
 
-/// Converting a whole file to another encoding is no damage.
+/// Converting a whole file to UTF-8 or UTF-16 is no damage.
 pub fn destroys_encoding(Rewrite { before, after, .. }: Rewrite) -> bool {
     if before.is_ascii() || after.is_empty() {
         return false;

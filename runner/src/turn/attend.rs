@@ -29,9 +29,9 @@ pub struct Attendant<'a> {
     loops: &'a mut Loops,
     pub windows: Windows<'a>,
     requests: Requests,
-    /// `None` where each command gets its own.
+    /// `None` where each command gets a sandbox of its own.
     pub shared: Option<SharedSandbox<'a>>,
-    /// Those whose results the next request brings, and how many checkpoints had found work before them.
+    /// The calls that are running, and how many checkpoints had found work when they were released.
     running: Option<(Vec<ToolCall>, u64)>,
 }
 

@@ -33,6 +33,7 @@ fn needs_in(message: &str) -> Vec<&str> {
     while let Some(line) = lines.next() {
         match after_needs_label(line) {
             Some("") => {
+                while lines.next_if(|line| line.trim().is_empty()).is_some() {}
                 let items =
                     std::iter::from_fn(|| lines.next_if(|line| line.trim_start().starts_with(['-', '*'])));
                 needs.extend(items.map(|item| item.trim_matches([' ', '-', '*'])));
@@ -198,6 +199,7 @@ mod tests {
             ("Now I'll update the tests:\n```python\ndef test_a(): pass\n```", Announcement),
             ("Now update the tests.", Announcement),
             ("Half done.\nNEEDS:\n- CHANGES.md\n- a key", Needs("CHANGES.md; a key".into())),
+            ("Half done.\n\n**NEEDS:**\n\n- CHANGES.md", Needs("CHANGES.md".into())),
             ("Half done.\n`NEEDS: CHANGES.md`", Needs("CHANGES.md".into())),
             ("NEEDS: 无法访问 CHANGES.md", Needs("无法访问 CHANGES.md".into())),
             ("<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"exec_command\">", CallAsText),

@@ -13,9 +13,7 @@ mod windows;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::fs::OpenOptions;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -150,9 +148,9 @@ impl<'a> Subagent<'a> {
     /// Paths that cannot be saved or protected are left out, and the task goes on.
     async fn widen(&self, Feedback { request_id, added_paths, .. }: Feedback) -> Result<()> {
         let Parts { journal, project, turns, job, .. } = self.parts;
-        let locks = job.probe.locks;
+        let job = Arc::clone(job);
         turns.announce().await?;
-        match project.with(move |timeline| timeline.widen(&added_paths, locks)).await {
+        match project.with(move |timeline| timeline.widen(&added_paths, job.probe.locks, &job.caller)).await {
             Err(error) if matches!(error.code, ErrorCode::ScopeTooLarge | ErrorCode::SandboxUnavailable) => {
                 journal.append(Entry::WideningRefused(request_id));
                 journal.note(format!("The paths of add_paths were not added. {error}"));
@@ -345,8 +343,6 @@ async fn start_sandbox(parts: Parts<'_>) -> Result<LocalBoxFuture<'_, Result<Opt
 
 async fn record_prompt(run: &RunDir, prompt: String) -> Result<()> {
     let path = run.prompt();
-    let append = move || {
-        OpenOptions::new().append(true).create(true).mode(0o600).open(path)?.write_all(prompt.as_bytes())
-    };
+    let append = move || protocol::append_private(&path)?.write_all(prompt.as_bytes());
     blocking(move || append().context("record the prompt")).await
 }

@@ -59,7 +59,7 @@ fn why_refused(written: &Path, guard: &Guard) -> Option<String> {
             "is a credential, which you cannot change"
         } else if !plan.is_locked(&path) {
             return None;
-        } else if plan.is_in_scope(&path) {
+        } else if plan.scope().contains(&path) {
             "is read-only: it is Git's own data or an installed dependency"
         } else {
             "is read-only: it is not among the allowed paths"

@@ -1,8 +1,8 @@
 //! The runner's end of a journal. A thread does the writing, so appending never blocks.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use jiff::Timestamp;
@@ -98,7 +98,7 @@ impl Journal {
 }
 
 fn open_file(run: &RunDir) -> io::Result<File> {
-    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(run.journal())
+    protocol::append_private(&run.journal())
 }
 
 struct Writer {

@@ -136,7 +136,7 @@ impl Mcp {
     #[track_caller]
     pub fn verdict(&mut self, task: &str) -> Value {
         let result = self.ask("get_task_result", task).ok();
-        assert!(result["status"] != "running" && result["status"] != "cancelling", "{result}");
+        assert!(!matches!(result["status"].as_str(), Some("queued" | "running" | "cancelling")), "{result}");
         result
     }
 
