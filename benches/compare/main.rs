@@ -33,6 +33,7 @@ mod growth {
     pub mod extremes;
     pub mod files;
     pub mod history;
+    pub mod small_task;
     pub mod undo;
 }
 
@@ -62,6 +63,7 @@ const SECTIONS: &[Section] = &[
     ("history", "Growth: history rows", growth::history::run),
     ("diffs", "Growth: diffs", growth::diffs::run),
     ("extremes", "Growth: extreme cases", growth::extremes::run),
+    ("small-task", "Growth: a small task in the large tree", growth::small_task::run),
     ("undo", "Growth: reverts and chains", growth::undo::run),
     ("commands", "Growth: every tool and command", growth::commands::run),
     ("crowd", "Load: many tasks and shims at once", load::crowd::run),

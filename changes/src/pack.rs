@@ -1,16 +1,16 @@
 //! A pack: a header, then one zstd frame for each distinct content. Its owner keeps the table of spans.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::Compressor;
-use zstd::zstd_safe::CParameter;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::Error;
 use crate::content::{self, CopyError, Hash};
@@ -19,18 +19,24 @@ use crate::stored::{self, HEADER_LEN, Tag};
 
 const TAG: Tag = Tag(b"chg-pack");
 const LEVEL: i32 = 1;
-/// Long matches only, and a table that fits the processor's first cache. They cost 2% in size.
-const TUNING: [CParameter; 2] = [CParameter::MinMatch(7), CParameter::HashLog(12)];
+/// Long matches only, fewer places tried, and a table that fits the processor's first cache.
+const TUNING: [CParameter; 3] =
+    [CParameter::MinMatch(7), CParameter::TargetLength(3), CParameter::HashLog(12)];
+/// For less than this, building a table of codes for the unmatched bytes takes much time and saves little.
+const MIN_CODED_BYTES: usize = 8000;
 /// Contents up to this size are read whole, and hashed before any work goes into compressing them.
 const SMALL_BYTES: u64 = 1 << 20;
 /// A frame that outgrows this is written straight to the pack, while other writers wait.
 const FRAME_BUFFER_BYTES: usize = 4 << 20;
 
+/// Frames are written once they come to this much.
+const BATCH_BYTES: usize = 96 << 10;
+
 /// The disk is set to work after each this many bytes, so that the final sync has little left to do.
-const WRITEBACK_BYTES: u64 = 8 << 20;
+const WRITEBACK_BYTES: u64 = 16 << 20;
 
 thread_local! {
-    static COMPRESSOR: RefCell<Option<Compressor<'static>>> = const { RefCell::new(None) };
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,21 +120,28 @@ impl Read for ReadAt<'_> {
 /// Appends to a pack from many threads, and stores no content twice.
 pub(crate) struct PackWriter {
     path: PathBuf,
+    file: File,
     tail: Mutex<Tail>,
 }
 
 struct Tail {
-    file: BufWriter<File>,
+    /// The last bytes, which are not in the file yet.
+    pending: Vec<u8>,
     end: u64,
     spans: Spans,
-    path: PathBuf,
+}
+
+/// Bytes that have their place in a pack, so any thread can write them without holding up the others.
+struct Batch {
+    bytes: Vec<u8>,
+    offset: u64,
 }
 
 impl PackWriter {
     pub fn create(path: &Path) -> Result<Self, Error> {
         let mut file = stored::create(path)?;
         file.write_all(&TAG.header()).context("write", path)?;
-        Self::at_end_of(file, path, Spans::new())
+        Self::at_end_of(file, path, Spans::default())
     }
 
     /// Continues a pack that holds `spans`.
@@ -144,8 +157,7 @@ impl PackWriter {
 
     fn at_end_of(mut file: File, path: &Path, spans: Spans) -> Result<Self, Error> {
         let end = file.seek(SeekFrom::End(0)).context("open", path)?;
-        let file = BufWriter::with_capacity(256 << 10, file);
-        Ok(Self { path: path.to_owned(), tail: Mutex::new(Tail { file, end, spans, path: path.to_owned() }) })
+        Ok(Self { path: path.to_owned(), file, tail: Mutex::new(Tail { pending: Vec::new(), end, spans }) })
     }
 
     /// Stores a stream of about `size` bytes, which comes from `origin`.
@@ -173,14 +185,7 @@ impl PackWriter {
         if let Some(blob) = self.find(hash) {
             return Ok(blob);
         }
-        let compressed = COMPRESSOR.with_borrow_mut(|slot| match slot {
-            Some(compressor) => compressor.compress(bytes),
-            None => {
-                let mut compressor = Compressor::new(LEVEL)?;
-                TUNING.into_iter().try_for_each(|parameter| compressor.set_parameter(parameter))?;
-                slot.insert(compressor).compress(bytes)
-            }
-        });
+        let compressed = COMPRESSOR.with_borrow_mut(|compressor| compress(compressor, bytes));
         compressed
             .and_then(|buffer| Frame { buffer, ..self.frame() }.finish(hash, bytes.len() as u64))
             .context("write", &self.path)
@@ -199,16 +204,26 @@ impl PackWriter {
         frame.finish(blob.hash, blob.span.size).context("write", &self.path)
     }
 
-    /// Hands what has been added to the system, so that other readers of the file see it.
+    /// Hands what has been added to the system, so that other readers of the file see it. Nothing may be being added.
     pub fn flush(&self) -> Result<(), Error> {
-        self.lock().file.flush().context("write", &self.path)
+        self.write(self.lock().take_pending()).context("write", &self.path)
+    }
+
+    fn write(&self, Batch { bytes, offset }: Batch) -> io::Result<()> {
+        if offset / WRITEBACK_BYTES != (offset + bytes.len() as u64) / WRITEBACK_BYTES {
+            // A descriptor of its own, so that a write error is still reported to the final sync.
+            let path = self.path.clone();
+            let _ = std::thread::Builder::new().spawn(move || write_back(&path));
+        }
+        self.file.write_all_at(&bytes, offset)
     }
 
     /// Flushes, without syncing. The pack's file is positioned at its end.
-    pub fn finish(self) -> Result<(Pack, Spans), Error> {
+    pub fn finish(mut self) -> Result<(Pack, Spans), Error> {
+        self.flush()?;
+        self.file.seek(SeekFrom::End(0)).context("write", &self.path)?;
         let tail = self.tail.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let file = tail.file.into_inner().context("write", &self.path)?;
-        Ok((Pack { file, path: self.path }, tail.spans))
+        Ok((Pack { file: self.file, path: self.path }, tail.spans))
     }
 
     /// Says that the pack holds a content which was not among the spans that it was opened with.
@@ -227,6 +242,17 @@ impl PackWriter {
     fn lock(&self) -> MutexGuard<'_, Tail> {
         self.tail.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn compress(compressor: &mut Compressor, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let coding = if bytes.len() < MIN_CODED_BYTES { ParamSwitch::Disable } else { ParamSwitch::Enable };
+    for parameter in TUNING
+        .into_iter()
+        .chain([CParameter::CompressionLevel(LEVEL), CParameter::LiteralCompressionMode(coding)])
+    {
+        compressor.set_parameter(parameter)?;
+    }
+    compressor.compress(bytes)
 }
 
 /// Sends a pack to the disk, and gives back its pages. Little of it is ever read, and reused pages are the quickest to fill.
@@ -257,12 +283,21 @@ impl<'a> Frame<'a> {
     fn finish(self, hash: Hash, size: u64) -> io::Result<Blob> {
         let (mut tail, offset) = self.held.unwrap_or_else(|| Self::hold(self.writer));
         if let Some(&span) = tail.spans.get(&hash) {
-            tail.cut_back(offset)?;
+            if offset < tail.end {
+                // Part of this frame has been written, and all before it.
+                tail.end = offset;
+                self.writer.file.set_len(offset)?;
+            }
             return Ok(Blob { hash, span });
         }
-        tail.push(&self.buffer)?;
+        tail.push(&self.buffer);
         let span = Span { offset, packed_size: tail.end - offset, size };
         tail.spans.insert(hash, span);
+        if tail.pending.len() >= BATCH_BYTES {
+            let batch = tail.take_pending();
+            drop(tail);
+            self.writer.write(batch)?;
+        }
         Ok(Blob { hash, span })
     }
 }
@@ -271,7 +306,8 @@ impl Write for Frame<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.buffer.len() + bytes.len() > FRAME_BUFFER_BYTES {
             let (tail, _) = self.held.get_or_insert_with(|| Self::hold(self.writer));
-            tail.push(&self.buffer)?;
+            tail.push(&self.buffer);
+            self.writer.write(tail.take_pending())?;
             self.buffer.clear();
         }
         self.buffer.extend_from_slice(bytes);
@@ -284,22 +320,15 @@ impl Write for Frame<'_> {
 }
 
 impl Tail {
-    fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let start = self.end;
+    fn push(&mut self, bytes: &[u8]) {
+        self.pending.extend_from_slice(bytes);
         self.end += bytes.len() as u64;
-        if start / WRITEBACK_BYTES != self.end / WRITEBACK_BYTES {
-            // A descriptor of its own, so that a write error is still reported to the final sync.
-            let path = self.path.clone();
-            let _ = std::thread::Builder::new().spawn(move || write_back(&path));
-        }
-        self.file.write_all(bytes)
     }
 
-    fn cut_back(&mut self, end: u64) -> io::Result<()> {
-        if end < self.end {
-            self.end = self.file.seek(SeekFrom::Start(end))?;
-            self.file.get_ref().set_len(end)?;
+    fn take_pending(&mut self) -> Batch {
+        Batch {
+            offset: self.end - self.pending.len() as u64,
+            bytes: std::mem::replace(&mut self.pending, Vec::with_capacity(2 * BATCH_BYTES)),
         }
-        Ok(())
     }
 }

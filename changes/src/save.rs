@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
@@ -14,9 +15,9 @@ use rayon::prelude::*;
 use crate::error::Context;
 use crate::index::{self, Content, Index, Item, Section};
 use crate::pack::{Blob, Pack, PackWriter, Spans};
-use crate::root::{Root, is_denied, is_gone, open_file, read_link};
+use crate::root::{Root, is_denied, is_gone, open_dir, open_file, read_link};
 use crate::stat::Stat;
-use crate::tree::Listing;
+use crate::tree::{Listing, path_of};
 use crate::{Baseline, Entry, Error, Kind, Tree, attributes, cache, stored};
 
 /// A pack is compacted once it holds more dead bytes than live ones, and at least this many.
@@ -179,10 +180,11 @@ impl<'a> Saver<'a> {
             return Ok(Encoded { items: bytes.into(), live_bytes: live_bytes(&cached) });
         }
         let entries: Vec<Entry> = listing.entries().collect();
+        let dir = open_dir(&self.root.fd, path_of(&listing.dir));
         let items: Vec<_> = (entries.par_iter().zip(choices).enumerate().with_min_len(FILE_BATCH))
             .map(|(at, (entry, wanted))| {
                 let in_place = cached.get(at).filter(|item| item.name == entry.name);
-                self.save_entry(*entry, *wanted, in_place.or_else(|| index::find(&cached, entry.name)))
+                self.save_entry(&dir, *entry, *wanted, in_place.or_else(|| index::find(&cached, entry.name)))
             })
             .collect();
         let items: Vec<Item> = items.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
@@ -219,6 +221,7 @@ impl<'a> Saver<'a> {
     /// `None` if the entry has vanished since the scan.
     fn save_entry<'e>(
         &self,
+        dir: &nix::Result<OwnedFd>,
         entry: Entry<'e>,
         wanted: bool,
         cached: Option<&Item>,
@@ -237,7 +240,7 @@ impl<'a> Saver<'a> {
                 Content::Unexamined(self.keep(blob)?)
             }
             (Kind::File, Some(blob)) => Content::Spare(self.keep(blob)?),
-            (Kind::File, None) if wanted => return self.read_file(entry, cached),
+            (Kind::File, None) if wanted => return self.read_file(dir, entry, cached),
             (Kind::File, None) => Content::Unsaved,
             (Kind::Symlink, _) => match read_link(&self.root.fd, entry.path) {
                 Err(Errno::ENOENT) => return Ok(None),
@@ -254,9 +257,18 @@ impl<'a> Saver<'a> {
         Ok(Some(Item { name: entry.name, stat, content, attributes }))
     }
 
-    fn read_file<'e>(&self, entry: Entry<'e>, cached: Option<&Item>) -> Result<Option<Item<'e>>, Error> {
+    fn read_file<'e>(
+        &self,
+        dir: &nix::Result<OwnedFd>,
+        entry: Entry<'e>,
+        cached: Option<&Item>,
+    ) -> Result<Option<Item<'e>>, Error> {
         let name = entry.name;
-        let (file, stat) = match open_file(&self.root.fd, entry.path) {
+        let (file, stat) = match dir
+            .as_ref()
+            .map_err(|errno| *errno)
+            .and_then(|dir| open_file(dir, path_of(name)))
+        {
             Err(Errno::ENOENT) => return Ok(None),
             Err(errno) if is_gone(errno) || is_denied(errno) => {
                 self.unreadable.lock().unwrap_or_else(PoisonError::into_inner).push(entry.path.to_owned());
@@ -300,7 +312,7 @@ impl<'a> Saver<'a> {
 
     fn open_writer(&self) -> Result<PackWriter, Error> {
         match &self.cache {
-            Some(cache) if !cache.compacting => PackWriter::append(&self.job.pack_path(), Spans::new()),
+            Some(cache) if !cache.compacting => PackWriter::append(&self.job.pack_path(), Spans::default()),
             _ => PackWriter::create(&self.job.pack_path()),
         }
     }

@@ -152,6 +152,7 @@ impl Listing {
         self.nodes.iter().map(|node| self.entry(node))
     }
 
+    #[inline]
     fn entry<'a>(&'a self, node: &'a Node) -> Entry<'a> {
         let path = &self.paths[node.path.clone()];
         let name = if self.dir.is_empty() { path } else { &path[self.dir.len() + 1..] };

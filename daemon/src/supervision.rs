@@ -226,6 +226,9 @@ impl Supervisor {
         self.remove_socket(id).await;
         self.live.remove(id);
         self.task_ended.notify_one();
+        // The runner ends its frozen sandbox after it has given the result, and may be killed in between.
+        let processes = task.with_state(|state| state.processes.clone());
+        blocking(move || Ok(processes.end_members(id))).await.or_log("end a task's sandbox");
     }
 
     async fn remove_socket(&self, task: TaskId) {

@@ -39,7 +39,7 @@ pub fn name_bytes(path: &Path) -> &[u8] {
 
 /// What precedes `ending`, if the path ends with it. Each file of a project meets dozens of these
 /// tests, so the last byte is tried first.
-#[inline]
+#[inline(always)]
 fn before<'a>(path: &'a Path, ending: &str) -> Option<&'a [u8]> {
     let (path, ending) = (path.as_os_str().as_encoded_bytes(), ending.as_bytes());
     if !path.last()?.eq_ignore_ascii_case(ending.last()?) {

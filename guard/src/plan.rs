@@ -237,8 +237,16 @@ impl Plan {
     /// A test of whether the names of a directory's files are all that the task needs to know at its start.
     pub(crate) fn is_out_of_play(&self) -> impl Fn(&Path) -> bool + Sync {
         let mounts = self.locks.iter().chain(&self.openings).chain(&self.credentials);
-        let holding_mounts: HashSet<&Path> = mounts.filter_map(|path| path.parent()).collect();
-        move |dir| !holding_mounts.contains(dir) && self.is_locked(dir)
+        let holding_mounts = byte_set(mounts.filter_map(|path| path.parent()));
+        let [locks, openings] = [&self.locks, &self.openings].map(byte_set);
+        move |dir| {
+            let dir = dir.as_os_str().as_encoded_bytes();
+            // As in `is_locked`, the nearest entry decides.
+            let ends = [dir.len()].into_iter().chain(memchr::memrchr_iter(b'/', dir)).chain([0]);
+            let nearest =
+                ends.map(|end| &dir[..end]).find(|part| locks.contains(part) || openings.contains(part));
+            !holding_mounts.contains(dir) && nearest.is_some_and(|part| locks.contains(part))
+        }
     }
 
     /// The treatment of a path that the scan listed.
@@ -265,11 +273,8 @@ impl Plan {
 
     /// A test of whether a file's content is saved, quick enough to ask of a million files.
     pub fn saves<'a>(&'a self, tree: &Tree) -> impl Fn(Entry<'_>) -> bool + Sync + use<'a> {
-        fn set(paths: &BTreeSet<PathBuf>) -> foldhash::HashSet<&[u8]> {
-            paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect()
-        }
         let [credentials, locks, openings, output_dirs] =
-            [&self.credentials, &self.locks, &self.openings, &self.output_dirs].map(set);
+            [&self.credentials, &self.locks, &self.openings, &self.output_dirs].map(byte_set);
         let is_read_only = self.is_locked(Path::new(""));
         let saved_output = self.smallest_output(tree);
         move |entry| {
@@ -323,6 +328,13 @@ impl Plan {
                 && lockfile.parent().is_some_and(|dir| is_within(path, dir))
         })
     }
+}
+
+/// Bytes are several times quicker to look up than paths.
+fn byte_set<'a, P: AsRef<Path> + ?Sized + 'a>(
+    paths: impl IntoIterator<Item = &'a P>,
+) -> foldhash::HashSet<&'a [u8]> {
+    paths.into_iter().map(|path| path.as_ref().as_os_str().as_encoded_bytes()).collect()
 }
 
 /// A workspace keeps its lockfile above its members, so every ancestor of a manifest counts.

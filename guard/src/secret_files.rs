@@ -41,7 +41,7 @@ pub struct SecretFiles {
     caller: Caller,
     git: Git,
     /// Both hold absolute paths.
-    dirs: BTreeSet<PathBuf>,
+    dirs: foldhash::HashSet<PathBuf>,
     files: BTreeMap<PathBuf, Secrecy>,
     unread: BTreeSet<PathBuf>,
     /// Relative paths of the credentials that have been noticed, for whoever takes them.

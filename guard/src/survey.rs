@@ -77,8 +77,8 @@ impl Leads {
         let is_lead = |entry: &Entry| match entry.kind {
             Kind::File => {
                 is_agents_file(entry.path)
-                    || names::is_manifest(entry.path)
                     || settings_files::may_be_settings(entry.path)
+                    || (!settings_files::is_plain_source(entry.path) && names::is_manifest(entry.path))
             }
             Kind::ClosedDir => !names::is_git(entry.path),
             kind => matches!(kind, Kind::Symlink | Kind::Special),

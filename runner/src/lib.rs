@@ -104,6 +104,9 @@ async fn carry_out(order: Order, run: RunDir, journal: Arc<Journal>) -> io::Resu
     link.close().await;
     // Until the result is safely on disk, a later runner may need the starting point again.
     clean_up(run.clone(), is_captured && journal.sync().await).await;
+    // The last turn's sandbox is still frozen. Taking it down any sooner would delay the result.
+    let (processes, task) = (journal.state().processes.clone(), run.task_id());
+    blocking(move || Ok(processes.end_members(task))).await.or_log("end the sandbox");
     let status = verdict::judge(&journal.state()).outcome.status;
     WakeUp::send_unless_collected(run, status).await;
     Ok(())

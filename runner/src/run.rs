@@ -90,7 +90,6 @@ async fn work_and_capture(
     supervisor.journal.append(Entry::Stopped(ending.clone()));
     let is_read_only = job.spec.kind == Kind::Investigate;
     let capture = if is_read_only { Capture::nothing() } else { Capture::from(project.capture().await) };
-    supervisor.kill_frozen().await;
     Carried::Ended { ending, capture }
 }
 

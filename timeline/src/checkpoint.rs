@@ -37,10 +37,13 @@ impl Rules for Checkpoint<'_> {
     }
 
     fn coverage(&self, dir: &Path) -> Coverage {
-        match self.guard.is_quiet(dir) {
-            false => Coverage::Watched,
-            true if self.guard.classification().is_locked(dir) => Coverage::Quiet,
-            true => Coverage::Output,
+        let plan = self.guard.classification();
+        if plan.is_locked(dir) {
+            Coverage::Quiet
+        } else if plan.is_in_output_dir(dir) {
+            Coverage::Output
+        } else {
+            Coverage::Watched
         }
     }
 

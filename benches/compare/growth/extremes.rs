@@ -1,4 +1,4 @@
-//! A very long file, a very large file, a flood of output, and a small task in a large tree.
+//! A very long file, a very large file, and a flood of output.
 
 use std::fs;
 
@@ -6,11 +6,10 @@ use scripted::Step;
 use serde_json::json;
 
 use super::diffs::Rewritten;
-use crate::inputs::{AddedFile, TREE, generate_project, large_tree, write_noise};
-use crate::product::{Finished, Product, READY};
-use crate::report::{Amount, MIB, Sizes, Target, note};
+use crate::inputs::{AddedFile, TREE, write_noise};
+use crate::product::{Finished, Product};
+use crate::report::{Amount, MIB, Sizes, Target};
 use crate::resources::{disk_bytes, flush_disk};
-use crate::timing::{interleaved, timed};
 
 const BOUNDED_LOGS: Target = Target::AtMost(Amount::Bytes(4 * MIB));
 
@@ -18,7 +17,6 @@ pub fn run() {
     long_file();
     large_file();
     flood();
-    one_file_in_the_large_tree();
 }
 
 fn long_file() {
@@ -82,34 +80,4 @@ fn flood() {
         product.run_from_cli(&project, TREE, &["sh", "-c", flood])
     });
     sizes.compare("CLI `run` with that check", runs, Target::LINEAR);
-}
-
-fn one_file_in_the_large_tree() {
-    let sizes = Sizes("1,000 files", "in the large tree");
-    let (mut product, tree) = (Product::start(), large_tree());
-    generate_project(&product.world.project, 1000);
-    let mut roots = [product.world.project.clone(), tree.root];
-    let _added = AddedFile::under(&roots[1]);
-
-    let tasks = roots.each_ref().map(|root| {
-        product.script_added_file();
-        product.delegate(product.task_in(root, AddedFile::PATH), 1)
-    });
-    Finished::compare(sizes, "First one-file task", &tasks, Target::None, Target::None);
-    let runs = interleaved(5, &mut roots, |root| {
-        product.script_added_file();
-        product.run_from_cli(root, AddedFile::PATH, &[])
-    });
-    sizes.compare("Later one-file CLI `run`", runs, Target::None);
-    let repaired = interleaved(7, &mut roots, |root| {
-        let right = fastrand::u64(..).to_string();
-        let write = |content: &str| [Step::add_file(AddedFile::PATH, content), Step::say("Done.")];
-        product.world.model.set_script([write("wrong"), write(&right)].concat());
-        let more = json!({ "workspace_root": root, "test_command": ["grep", right, AddedFile::PATH] });
-        let (time, result) = timed(|| product.shim.delegate(product.world.task(&[AddedFile::PATH], more)));
-        assert!(result["status"] == READY && result["repair_rounds_used"] == 1, "{result}");
-        time
-    });
-    sizes.compare("One-file task with a check and a repair round", repaired, Target::Times(1.4));
-    note(tree.description);
 }

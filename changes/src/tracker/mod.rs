@@ -9,7 +9,7 @@ mod steps;
 mod walk;
 
 use std::collections::{BTreeSet, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -204,7 +204,7 @@ impl Tracker {
             .par_iter()
             .filter(|(_, dir)| matches!(dir.coverage, Coverage::Watched | Coverage::Quiet));
         let hash_of = |(dir, known): (&Vec<u8>, &known::Dir)| {
-            let mut hasher = DefaultHasher::new();
+            let mut hasher = foldhash::quality::FixedState::default().build_hasher();
             dir.hash(&mut hasher);
             let of_dir = hasher.finish();
             for file in known.entries.iter().filter(|entry| !entry.stat.kind.is_dir()) {

@@ -2,12 +2,13 @@
 
 mod repository;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use foldhash::HashMap;
 use gix_glob::pattern::Case;
 use gix_ignore::Search;
 use protocol::OrLog;
@@ -131,7 +132,7 @@ impl Git {
 
     /// Whether the rules ignore a path of the project, and nothing at or below it has been added to Git regardless.
     pub fn ignores(&self, path: &Path, is_dir: bool) -> bool {
-        let path: PathBuf = self.root.join(path).components().collect();
+        let path = self.root.join(path);
         let rules = self.rules_of(path.parent().unwrap_or(&path));
         // Outside the project, only a repository's rules count.
         (rules.dir.starts_with(&self.root) || rules.in_repository(&path).is_some())
@@ -141,7 +142,7 @@ impl Git {
 
     /// Whether the file is in the index of its repository, for sure.
     pub fn tracks(&self, file: &Path) -> bool {
-        let path: PathBuf = self.root.join(file).components().collect();
+        let path = self.root.join(file);
         let rules = self.rules_of(path.parent().unwrap_or(&path));
         rules
             .in_repository(&path)

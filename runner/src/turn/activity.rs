@@ -26,9 +26,13 @@ impl Activity {
     /// Returns the time since the last look, unless these are the same processes, and none has read or written.
     pub async fn look(&mut self, processes: Vec<ProcessId>) -> Result<Option<Range<SystemTime>>> {
         let looked_at = SystemTime::now();
-        let count =
-            move || Ok(processes.into_iter().map(|process| (process, io_calls(process.pid))).collect());
-        let last = std::mem::replace(self, Self { looked_at, io_calls: blocking(count).await? });
+        let mut counted = BTreeMap::new();
+        if !processes.is_empty() {
+            let count =
+                move || Ok(processes.into_iter().map(|process| (process, io_calls(process.pid))).collect());
+            counted = blocking(count).await?;
+        }
+        let last = std::mem::replace(self, Self { looked_at, io_calls: counted });
         if self.io_calls.values().any(Option::is_none) {
             return Ok(Some(last.looked_at..looked_at + FOR_GOOD));
         }

@@ -96,14 +96,17 @@ impl<'a> Windows<'a> {
             calls.iter().filter(|call| matches!(call, ToolCall::Other { .. })).collect();
         self.is_step_alone = !self.is_command_left_running()
             && matches!(commands[..], [ToolCall::Other { script, .. }] if !script.split_whitespace().any(|word| word == "&"));
-        self.state = match std::mem::replace(&mut self.state, State::Quiet) {
-            State::Starting { bystanders } | State::LeftRunning { bystanders } => {
-                State::Starting { bystanders }
+        let (earlier, has_commands) =
+            (std::mem::replace(&mut self.state, State::Quiet), !commands.is_empty());
+        let supervisor = self.supervisor;
+        let next_state = async move {
+            match earlier {
+                State::Starting { bystanders } | State::LeftRunning { bystanders } => {
+                    State::Starting { bystanders }
+                }
+                _ if has_commands => State::Starting { bystanders: supervisor.live_processes().await },
+                _ => State::Quiet,
             }
-            _ if !commands.is_empty() => {
-                State::Starting { bystanders: self.supervisor.live_processes().await }
-            }
-            _ => State::Quiet,
         };
         self.step_scripts.clear();
         for call in &calls {
@@ -116,7 +119,9 @@ impl<'a> Windows<'a> {
             ToolCall::Patch { text, .. } => Call::Patch(text),
             ToolCall::Other { script, workdir } => Call::Command { script, workdir },
         });
-        self.project.begin_calls(calls.collect(), actions).await
+        let begun;
+        (self.state, begun) = tokio::join!(next_state, self.project.begin_calls(calls.collect(), actions));
+        begun
     }
 
     /// Processes that have started since the step began, and are no commands.
