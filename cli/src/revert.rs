@@ -51,8 +51,11 @@ fn render(subject: &Subject, reverted: &Reverted, args: &Revert) -> String {
         ),
     ];
 
-    let chain = if args.chain { ", with its chain" } else { "" };
-    let mut text = format!("{}{chain}\n", subject.heading());
+    let mut text = format!("{}\n", subject.heading());
+    if args.chain {
+        let tasks: Vec<String> = reverted.tasks.iter().map(|task| task.short()).collect();
+        text += &format!("with its whole chain: {}\n", tasks.join(", "));
+    }
     for (label, paths, hint) in groups {
         for path in collapsed(paths) {
             text += &format!("{label}  {path}{hint}\n");
@@ -61,18 +64,29 @@ fn render(subject: &Subject, reverted: &Reverted, args: &Revert) -> String {
     if reverted.restored.is_empty() {
         text += "Nothing to restore.\n";
     }
-    text + conclusion(reverted, args) + "\n"
+    text + &conclusion(reverted, args) + "\n"
 }
 
-fn conclusion(reverted: &Reverted, args: &Revert) -> &'static str {
-    match (args.reapply, reverted.complete, args.dry_run) {
-        (false, true, false) => "None of the subagent's changes is left.",
-        (false, true, true) => "None of the subagent's changes would be left.",
-        (false, false, false) => "Some of the subagent's changes are not undone.",
-        (false, false, true) => "Some of the subagent's changes would not be undone.",
-        (true, true, false) => "All of the subagent's changes are back.",
-        (true, true, true) => "All of the subagent's changes would be back.",
-        (true, false, false) => "Some of the subagent's changes are still undone.",
-        (true, false, true) => "Some of the subagent's changes would still be undone.",
+fn conclusion(reverted: &Reverted, args: &Revert) -> String {
+    let (changes, is_complete) = match args.to_step {
+        Some(step @ 1..) => {
+            let left = [&reverted.conflicts, &reverted.skipped, &reverted.not_found];
+            (
+                format!("the changes after step {step}"),
+                args.paths.is_none() && left.iter().all(|paths| paths.is_empty()),
+            )
+        }
+        _ if args.chain => ("the chain's changes".into(), reverted.complete),
+        _ => ("this task's changes".into(), reverted.complete),
+    };
+    match (args.reapply, is_complete, args.dry_run) {
+        (false, true, false) => format!("None of {changes} is left."),
+        (false, true, true) => format!("None of {changes} would be left."),
+        (false, false, false) => format!("Some of {changes} are not undone."),
+        (false, false, true) => format!("Some of {changes} would not be undone."),
+        (true, true, false) => format!("All of {changes} are back."),
+        (true, true, true) => format!("All of {changes} would be back."),
+        (true, false, false) => format!("Some of {changes} are still undone."),
+        (true, false, true) => format!("Some of {changes} would still be undone."),
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use console::style;
 use indicatif::ProgressBar;
 use protocol::Result;
-use protocol::calls::{Call, GetDiff, GetPrompt, GetSteps, Page};
+use protocol::calls::{Call, GetDiff, GetPrompt, GetSteps, GetSummary, Page};
 use protocol::transcript::{Detail, Event, as_text};
 use serde_json::json;
 
@@ -40,7 +40,13 @@ pub async fn prompt(app: &App, which: &Which) -> Result<Exit> {
 pub async fn log(app: &App, which: &Which, follows: bool, detail: Detail) -> Result<Exit> {
     let subject = Subject::find(app, which).await?;
     let task_id = subject.task_id.to_string();
-    if follows {
+    let has_ended = async || {
+        app.client
+            .call(&GetSummary { task_id: task_id.clone() })
+            .await
+            .is_ok_and(|task| task.value.status.has_ended())
+    };
+    if follows && !has_ended().await {
         let show = |event: &Event, line: &str| print(&format!("{}\n", live::style_of(event).apply_to(line)));
         if app.format == Format::Text {
             print(&format!("{}\n", subject.heading()))?;

@@ -69,7 +69,11 @@ pub async fn revert(daemon: Arc<Daemon>, call: Revert, request: RequestContext) 
         let direction = revert.direction;
         tracing::info!(task = %id, ?direction, restored = done.restored.len(), conflicts = done.conflicts.len(), "reverted");
     }
-    Ok(reply(&done, &revert, request.audience).into())
+    let mut reply = reply(&done, &revert, request.audience);
+    if call.chain == Some(true) && request.audience == Audience::Person {
+        reply.tasks = recorded;
+    }
+    Ok(reply.into())
 }
 
 fn direction(call: &Revert) -> Result<Direction> {
@@ -226,6 +230,7 @@ fn reply(done: &changes::Reverted, revert: &changes::Revert, audience: Audience)
         changes::Reversion::Wholly
     };
     let mut reply = Reverted {
+        tasks: Vec::new(),
         restored: list(&done.restored),
         removed: list(&done.removed),
         conflicts: list(&done.conflicts),

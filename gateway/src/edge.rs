@@ -23,11 +23,21 @@ pub enum ToolCall {
     },
     /// Any other call.
     Other {
+        tool: Tool,
         /// Its script, or what it types into a running command. Empty if it only waits for one.
         script: String,
         /// Where it runs; empty for the project's root.
         workdir: String,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Tool {
+    Command,
+    /// Types into a running command, or waits for it.
+    Input,
+    /// With the name that the model gave.
+    Unknown(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

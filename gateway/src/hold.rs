@@ -9,7 +9,7 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 use serde_json::Value;
 
-use crate::edge::ToolCall;
+use crate::edge::{Tool, ToolCall};
 use crate::patch_call::PATCH_TOOL_NAME;
 use crate::shell_call::{Shells, through_login_shell};
 
@@ -125,7 +125,13 @@ fn tool_call(item: &Value) -> Option<ToolCall> {
             let arguments: Value =
                 serde_json::from_str(item["arguments"].as_str().unwrap_or_default()).unwrap_or_default();
             let script = [&arguments["cmd"], &arguments["chars"], &item["input"]].into_iter().find_map(text);
+            let tool = match item["name"].as_str().unwrap_or_default() {
+                "exec_command" => Tool::Command,
+                "write_stdin" => Tool::Input,
+                name => Tool::Unknown(name.into()),
+            };
             Some(ToolCall::Other {
+                tool,
                 script: script.unwrap_or_default(),
                 workdir: text(&arguments["workdir"]).unwrap_or_default(),
             })

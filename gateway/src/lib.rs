@@ -21,7 +21,7 @@ mod server;
 mod shell_call;
 
 pub use address::{is_deepseek, is_loopback};
-pub use edge::{Decision, Edge, Edges, Passage, ToolCall, ToolResult};
+pub use edge::{Decision, Edge, Edges, Passage, Tool, ToolCall, ToolResult};
 pub use ledger::Ledger;
 pub use meter::Budget;
 pub use model::{ModelSettings, PatchTool};

@@ -31,11 +31,18 @@ struct Output {
     output: Value,
 }
 
-/// The results with which the request ends.
+#[derive(Deserialize)]
+struct Message {
+    role: String,
+}
+
+/// The results after the model's last words. Codex may add messages of its own, such as which commands are still running.
 pub fn latest_results(body: &[u8]) -> io::Result<Vec<ToolResult>> {
     let request = parse(body)?;
-    let outputs =
-        request.input.iter().rev().map_while(|item| serde_json::from_str::<Output>(item.get()).ok());
+    let is_for_the_model =
+        |item: &RawValue| serde_json::from_str::<Message>(item.get()).is_ok_and(|it| it.role != "assistant");
+    let latest = request.input.iter().rev().filter(|item| !is_for_the_model(item));
+    let outputs = latest.map_while(|item| serde_json::from_str::<Output>(item.get()).ok());
     let mut results: Vec<ToolResult> =
         outputs.map(|Output { call_id, output }| ToolResult { call_id, output: text_of(&output) }).collect();
     results.reverse();
@@ -126,6 +133,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn results_are_found_among_the_messages_of_codex_but_not_before_the_models() {
+        let result = |id| json!({ "call_id": id, "output": "" });
+        let message = |role| json!({ "role": role });
+        let input = [
+            result("old"),
+            message("assistant"),
+            result("a"),
+            message("user"),
+            result("b"),
+            message("developer"),
+        ];
+        let results = latest_results(json!({ "input": input }).to_string().as_bytes()).unwrap();
+        assert_eq!(Vec::from_iter(results.iter().map(|result| &result.call_id)), ["a", "b"]);
+    }
 
     #[test]
     fn the_base_prompt_moves_escalations_go_and_a_result_is_corrected() {

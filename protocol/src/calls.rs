@@ -241,6 +241,9 @@ pub struct Revert {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reverted {
+    /// The tasks of a chain that it covers, oldest first. A planner is not told.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restored: Vec<String>,
     /// The part of `restored` that it deleted.

@@ -43,6 +43,11 @@ pub fn head(text: &str, max_bytes: usize) -> String {
     }
 }
 
+/// The start of the text on one line, with a mark for each line break.
+pub fn headline(text: &str, max_bytes: usize) -> String {
+    head(&text.lines().collect::<Vec<_>>().join(" ↵ "), max_bytes)
+}
+
 /// The end of the text, with an ellipsis if there was more.
 pub fn tail(text: &str, max_bytes: usize) -> String {
     match text.ceil_char_boundary(text.len().saturating_sub(max_bytes)) {

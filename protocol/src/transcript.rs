@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::head;
+use crate::text::{head, headline};
 
 /// Without [`Detail::Full`]: how much of a message is shown, and how many last lines of a failure's output.
 const BRIEF_MESSAGE_BYTES: usize = 600;
@@ -28,7 +28,12 @@ pub struct Step {
 pub enum Kind {
     Reasoning,
     Message,
+    /// Where the next command runs, if not in the project's root.
+    Directory,
     Command,
+    /// What is typed into a running command.
+    Input,
+    UnknownTool,
     /// With the paths that it names.
     Patch,
     /// For a command that was left running.
@@ -36,6 +41,8 @@ pub enum Kind {
     /// The ends of what a command or the check printed.
     Output,
     RefusedPatch,
+    /// Why Codex did not run a call.
+    RefusedCall,
     Changed,
     Check,
     /// How the check came out.
@@ -66,13 +73,15 @@ pub enum Detail {
 }
 
 impl Event {
-    /// The start of its first line, if a brief log shows it.
+    /// Its start on one line, if a brief log shows it.
     pub fn headline(&self, max_bytes: usize) -> Option<String> {
-        Some(crate::text::head(self.lines(Detail::Brief).first()?.trim_start(), max_bytes))
+        let one_line = Self { text: headline(&self.text, max_bytes), ..*self };
+        Some(head(one_line.lines(Detail::Brief).first()?.trim_start(), max_bytes))
     }
 
     pub fn has_failed(&self) -> bool {
-        self.kind == Kind::RefusedPatch || self.exit_code.is_some_and(|code| code != 0)
+        matches!(self.kind, Kind::RefusedPatch | Kind::RefusedCall)
+            || self.exit_code.is_some_and(|code| code != 0)
     }
 
     /// Each line of the model's or a program's has a mark in front, so that it cannot pass for one of ours.
@@ -90,10 +99,13 @@ impl Event {
             Kind::Reasoning => marked("~ ", "~ ", &said),
             Kind::Message => marked("» ", "» ", &said),
             Kind::Command => marked("$ ", "> ", &self.text),
+            Kind::Directory => marked("in ", "> ", &self.text),
+            Kind::Input => marked("typed: ", "> ", &self.text),
+            Kind::UnknownTool => marked("unknown tool: ", "> ", &self.text),
             Kind::Patch => marked("patch ", "> ", &self.text),
             Kind::Wait => vec!["wait for a command".into()],
             Kind::Output if is_brief && !self.has_failed() => Vec::new(),
-            Kind::Output | Kind::RefusedPatch => {
+            Kind::Output | Kind::RefusedPatch | Kind::RefusedCall => {
                 let mut lines = marked("  │ ", "  │ ", &self.text);
                 if is_brief && self.kind == Kind::Output {
                     lines.drain(..lines.len().saturating_sub(BRIEF_OUTPUT_LINES));
@@ -113,6 +125,7 @@ impl Event {
         let call = self.call.map_or(String::new(), |call| format!("call {call}: "));
         match (self.kind, self.exit_code) {
             (Kind::RefusedPatch, _) => format!("{call}the patch was refused"),
+            (Kind::RefusedCall, _) => format!("{call}Codex did not run it"),
             (_, Some(code)) => format!("{call}exit {code}"),
             (_, None) => format!("{call}output so far"),
         }
@@ -149,4 +162,16 @@ pub fn as_text(steps: &[Step], detail: Detail) -> String {
         }
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_headline_does_not_hide_the_later_lines_of_a_command() {
+        let event =
+            Event { step: 1, kind: Kind::Command, text: "cd src\nrm a".into(), exit_code: None, call: None };
+        assert_eq!([99, 8].map(|bytes| event.headline(bytes).unwrap()), ["$ cd src ↵ rm a", "$ cd src…"]);
+    }
 }

@@ -129,6 +129,9 @@ pub struct CallResult {
     pub call: Option<usize>,
     pub exit_code: Option<i32>,
     pub is_refused_patch: bool,
+    /// Codex did not run it.
+    #[serde(default)]
+    pub is_refused_call: bool,
     /// Both ends of it.
     pub output: String,
 }
@@ -145,7 +148,7 @@ impl Entry {
             Self::Changed { paths, .. } => {
                 return Some(Activity::Edit(protocol::text::head(&paths.join(", "), 200)));
             }
-            Self::Step { actions, .. } => protocol::text::head(actions.last()?, 200),
+            Self::Step { actions, .. } => protocol::text::headline(actions.last()?, 200),
             Self::Said { message, .. } if !message.is_empty() => protocol::text::head(message, 200),
             Self::Started => "saving the project".to_owned(),
             Self::TurnBegan => "the model is thinking".to_owned(),

@@ -3,11 +3,14 @@
 use protocol::transcript::{Event, Kind, Step};
 use protocol::{Activity, round_usd, wire_name};
 
-use crate::entry::{Entry, Line};
+use crate::entry::{CallResult, Entry, Line};
 use crate::state::Spending;
 
 /// How a journal's step spells its actions.
 pub const COMMAND: &str = "$ ";
+pub const DIRECTORY: &str = "in ";
+pub const INPUT: &str = "typed: ";
+pub const UNKNOWN_TOOL: &str = "unknown tool: ";
 pub const PATCH: &str = "patch ";
 pub const CHECK: &str = "check: ";
 
@@ -45,13 +48,10 @@ impl Transcriber {
                 actions.iter().map(|action| kind_of(action)).map(|(kind, text)| event(kind, text)).collect()
             }
             Entry::Results(results) => {
-                let of_result = |result: &crate::entry::CallResult| Event {
+                let of_result = |result: &CallResult| Event {
                     exit_code: result.exit_code,
                     call: result.call,
-                    ..event(
-                        if result.is_refused_patch { Kind::RefusedPatch } else { Kind::Output },
-                        &result.output,
-                    )
+                    ..event(kind_of_result(result), &result.output)
                 };
                 results.iter().map(of_result).collect()
             }
@@ -79,9 +79,24 @@ impl Transcriber {
 }
 
 fn kind_of(action: &str) -> (Kind, &str) {
-    let kinds = [(COMMAND, Kind::Command), (PATCH, Kind::Patch), (CHECK, Kind::Check)];
+    let kinds = [
+        (COMMAND, Kind::Command),
+        (DIRECTORY, Kind::Directory),
+        (INPUT, Kind::Input),
+        (UNKNOWN_TOOL, Kind::UnknownTool),
+        (PATCH, Kind::Patch),
+        (CHECK, Kind::Check),
+    ];
     let found = kinds.into_iter().find_map(|(mark, kind)| Some((kind, action.strip_prefix(mark)?)));
     found.unwrap_or((Kind::Wait, action))
+}
+
+fn kind_of_result(result: &CallResult) -> Kind {
+    match result {
+        CallResult { is_refused_patch: true, .. } => Kind::RefusedPatch,
+        CallResult { is_refused_call: true, .. } => Kind::RefusedCall,
+        _ => Kind::Output,
+    }
 }
 
 fn changed_by(entry: &Entry) -> Vec<String> {

@@ -92,3 +92,46 @@ fn only_its_owner_gets_in_and_no_get_changes_anything() {
     assert_has(&world.cli_ok(&["log"]), "undone");
     assert_has(&succeed(curl().arg(at("?step=x"))), "That did not work");
 }
+
+#[test]
+fn a_chain_is_shown_with_its_own_files_and_its_revert_names_each_task() {
+    let world =
+        World::new([runs("echo 1 > a; echo 1 > b"), runs("echo 2 >> a"), runs("echo 3 >> a")].concat());
+    let mut shim = world.shim();
+    let first = shim.delegate(world.task(&["a", "b"], json!({})));
+    let mut follow_up = |task: &serde_json::Value| {
+        let started = shim.call("continue_task", world.feedback(id(task), "More.")).ok();
+        shim.verdict(id(&started))
+    };
+    let second = follow_up(&first);
+    let page = ReviewPage::of(&world);
+    let get = |path: &str| succeed(curl().arg(format!("{}task/{}{path}", page.url, id(&second))));
+    assert_has(&get("?chain=true"), "?path=b&amp;chain=true\"><code>b</code>");
+
+    let preview = get("/revert?chain=true");
+    let action = preview.split("method=\"post\" action=\"").nth(1).unwrap().split('"').next().unwrap();
+    let third = follow_up(&second);
+    let origin = format!("Origin: {}", page.url.rsplitn(3, '/').last().unwrap());
+    let confirm = format!("{}{}", page.url, action.replace("&amp;", "&"));
+    let answer = succeed(curl().args(["-H", &origin, "-X", "POST", &confirm]));
+    assert!(answer.contains("Look again") && answer.contains(id(&third)) && !preview.contains(id(&third)));
+    assert_eq!(world.sh("cat a"), "1\n2\n3\n");
+    assert_has(&get(""), "Chain up to this task");
+}
+
+#[test]
+fn a_line_longer_than_a_page_keeps_its_sign_and_number() {
+    let world = World::new(runs("head -c 200000 /dev/zero | tr '\\0' - > a; echo >> a"));
+    let task = world.shim().delegate(world.task(&["a"], json!({})));
+    let page = ReviewPage::of(&world);
+    let (mut address, mut dashes) = (format!("task/{}", id(&task)), 0);
+    loop {
+        let part = succeed(curl().arg("-L").arg(format!("{}{address}", page.url)));
+        let line = part.split_once(r#"<tr class="added"><td>1</td><td>+</td><td>"#);
+        dashes += line.map_or(0, |(_, rest)| rest.find('<').unwrap());
+        let Some((before, _)) = part.split_once("\">Next part") else { break };
+        address = before.rsplit('"').next().unwrap().replace("&amp;", "&");
+    }
+    assert_eq!(dashes, 200_000);
+    assert_has(&succeed(curl().arg("-L").arg(page.url.trim_end_matches('/'))), "Tasks");
+}

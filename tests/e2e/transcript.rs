@@ -75,3 +75,34 @@ fn a_client_that_asks_for_progress_gets_it() {
     shim.kill().unwrap();
     shim.wait().unwrap();
 }
+
+#[test]
+fn each_kind_of_call_has_its_result_even_while_a_command_runs_on() {
+    let world = World::new(vec![
+        Step::shell_with("echo started; sleep 600", json!({ "yield_time_ms": 250 }))
+            .and(Step::add_file("locked", "x")),
+        Step::shell_with("pwd\nexit 4", json!({ "workdir": "src" })),
+        Step::shell("rm -rf src"),
+        Step::call("read_file", json!({})),
+        Step::call("write_stdin", json!({ "session_id": 1, "chars": "yes" })),
+        Step::shell("apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: src/b\n+b\n*** End Patch\nEOF"),
+        Step::say("Done."),
+    ]);
+    world.write("locked", "old\n");
+    world.write("src/a", "old\n");
+    world.shim().delegate(world.task(&["src"], json!({})));
+    let log = world.cli_ok(&["log", "--full"]);
+    for part in [
+        "call 1: output so far\n",
+        "call 2: the patch was refused\n       │ Refused: locked is read-only",
+        "  2  in src\n     $ pwd\n     > exit 4\n       exit 4\n",
+        "  3  $ rm -rf src\n       Codex did not run it\n",
+        "  4  unknown tool: read_file\n       Codex did not run it\n",
+        "  5  typed: yes\n",
+        "       exit 0\n       │ Success.",
+    ] {
+        assert_has(&log, part);
+    }
+    assert_has(&world.sent(), "Refused: locked is read-only");
+    assert_eq!(world.cli_ok(&["log", "--full", "--follow"]), log);
+}

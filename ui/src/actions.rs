@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Form, Path, Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
-use protocol::calls::{Cancel, Continue, Reply, Revert, Reverted};
+use protocol::calls::{Cancel, Continue, GetSummary, Reply, Revert, Reverted};
 use protocol::{Result, TaskView};
 use serde::Deserialize;
 
@@ -92,7 +92,9 @@ pub async fn revert(
 }
 
 fn digest(plan: &Reverted) -> String {
-    blake3::hash(format!("{:?}", (&plan.restored, &plan.removed)).as_bytes()).to_hex().to_string()
+    blake3::hash(format!("{:?}", (&plan.tasks, &plan.restored, &plan.removed)).as_bytes())
+        .to_hex()
+        .to_string()
 }
 
 fn call_for(task_id: &str, undo: &Undo, is_preview: bool) -> Revert {
@@ -117,6 +119,10 @@ async fn run_revert(site: &Site, task_id: String, undo: Undo, is_preview: bool) 
         Undo { .. } => "Revert the task".to_owned(),
     };
     let done = site.client.call(&call_for(&task_id, &undo, is_preview)).await?.value;
+    let mut tasks = Vec::new();
+    for task in &done.tasks {
+        tasks.push(site.client.call(&GetSummary { task_id: task.to_string() }).await?.value);
+    }
     let confirmation = link(
         &format!("task/{task_id}/revert"),
         &[
@@ -137,6 +143,10 @@ async fn run_revert(site: &Site, task_id: String, undo: Undo, is_preview: bool) 
                 (false, true) => { "No file was changed." }
                 (false, false) => { "Done." }
             } }
+            @if !tasks.is_empty() {
+                h3 { "It covers these tasks" }
+                ul.paths { @for task in &tasks { li.text { a href={ "task/" (task.task_id) } { code { (task.task_id.short()) } } " " (task.task) } } }
+            }
             (lists(&done))
             div.buttons {
                 @if is_preview && !done.restored.is_empty() { form method="post" action=(confirmation) { button #confirm .primary { "Do it" } } }

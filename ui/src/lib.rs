@@ -7,6 +7,7 @@ mod layout;
 mod patch;
 mod spending;
 mod steps;
+mod syntax;
 mod task;
 mod tasks;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
+use axum::response::Redirect;
 use axum::routing::{get, post};
 use protocol::calls::Audience;
 use protocol::{Client, ConfigDir, Context, ErrorCode, Result};
@@ -58,6 +60,7 @@ impl Server {
         let at = |path: &str| format!("{}{path}", self.site.access.base());
         let router = Router::new()
             .route(&at(""), get(tasks::page))
+            .route(at("").trim_end_matches('/'), get(Redirect::to(&at(""))))
             .route(&at("spending"), get(spending::page))
             .route(&at("task/{id}"), get(task::page))
             .route(&at("task/{id}/revert"), get(actions::preview_revert).post(actions::revert))

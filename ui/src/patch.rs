@@ -37,18 +37,18 @@ pub fn parse<'a>(diff: &'a str, numbers: &mut Numbers) -> Vec<File<'a>> {
     let mut is_in_header = false;
     for line in diff.split_terminator('\n') {
         let remark = |text| Line { kind: Kind::Remark, number: None, text, differs: 0..0 };
-        if let Some(paths) = line.strip_prefix("diff --git ") {
-            files.push(File { path: new_path(paths), lines: Vec::new() });
-            is_in_header = true;
+        if let Some((what, path)) = note(line) {
+            files.push(File { path: path.into(), lines: vec![remark(what)] });
             continue;
         }
-        // A file that has no text diff is only named.
-        if let Some((what, path)) = line
-            .strip_prefix("# ")
-            .and_then(|rest| rest.split_once("): "))
-            .filter(|(what, _)| what.contains("not shown ("))
-        {
-            files.push(File { path: path.into(), lines: vec![remark(&line[2..what.len() + 3])] });
+        // Text that is not UTF-8 has its diff behind this mark, after a note that has named the file.
+        let escaped = line.strip_prefix("# ");
+        let line = escaped.unwrap_or(line);
+        if let Some(paths) = line.strip_prefix("diff --git ") {
+            if escaped.is_none() {
+                files.push(File { path: new_path(paths), lines: Vec::new() });
+            }
+            is_in_header = true;
             continue;
         }
         let Some(file) = files.last_mut() else { continue };
@@ -81,6 +81,15 @@ pub fn parse<'a>(diff: &'a str, numbers: &mut Numbers) -> Vec<File<'a>> {
     files.retain(|file| !file.path.is_empty() || !file.lines.is_empty());
     files.iter_mut().for_each(|file| mark_differences(&mut file.lines));
     files
+}
+
+/// What is said of a file that has no plain text diff, and its path.
+fn note(line: &str) -> Option<(&str, &str)> {
+    let (what, path) = line.strip_prefix("# ")?.split_once(": ")?;
+    ["added, ", "deleted, ", "modified, ", "not UTF-8, "]
+        .iter()
+        .any(|start| what.starts_with(start))
+        .then_some((what, path))
 }
 
 /// The path in `a/PATH b/PATH`, which may be quoted. A renamed file gets its path from a later line.
@@ -121,6 +130,19 @@ mod tests {
             parse(diff, &mut [None; 2]).into_iter().map(|file| file.path).collect::<Vec<_>>(),
             ["plan b/k", "\"q\\n\""]
         );
+    }
+
+    #[test]
+    fn text_that_is_not_utf_8_is_a_file_of_its_own() {
+        let diff = "diff --git a/a b/a\n@@ -0,0 +1 @@\n+x\n# not UTF-8, so shown with its bytes escaped: b\n\
+            # diff --git a/b b/b\n# --- a/b\n# +++ b/b\n# @@ -0,0 +4 @@\n# +\\xd6, not shown (x): y\n";
+        let files = parse(diff, &mut [None; 2]);
+        assert_eq!(
+            Vec::from_iter(files.iter().map(|file| (&*file.path, file.lines.len()))),
+            [("a", 2), ("b", 3)]
+        );
+        let last = &files[1].lines[2];
+        assert_eq!((last.kind, last.number, last.text), (Kind::Added, Some(4), "\\xd6, not shown (x): y"));
     }
 
     #[test]

@@ -43,12 +43,15 @@ fn render(event: &Event, id: &str) -> Markup {
         Kind::Reasoning => { details id=(id) { summary.quiet { "reasoning" } p.text.quiet { (text) } } }
         Kind::Message => { p.text { (text) } }
         Kind::Command => { pre.command { (text) } }
+        Kind::Directory => { p.text.quiet { "in " code { (text) } } }
+        Kind::Input => { p.text.quiet { "typed: " code { (text) } } }
+        Kind::UnknownTool => { p.text.quiet { "unknown tool: " code { (text) } } }
         Kind::Patch => { p.text.quiet { "patch " code { (text) } } }
         Kind::Wait => { p.quiet { "waits for a command" } }
-        Kind::Output | Kind::RefusedPatch => {
+        Kind::Output | Kind::RefusedPatch | Kind::RefusedCall => {
             details id=(id) open[event.has_failed()] {
                 summary class=(if event.has_failed() { "bad" } else { "quiet" }) { (event.result()) }
-                @if !text.is_empty() { pre tabindex="0" { (text) } }
+                @if !text.is_empty() { pre.output tabindex="0" { (text) } }
             }
         }
         Kind::Changed => { p.text.good { "changed " code { (text) } } }

@@ -35,7 +35,7 @@ async fn render(site: &Site, task_id: String, choice: &Choice) -> Result<Page> {
     let mut follow_ups = site.client.call(&List { workspace_root: None, limit: SEARCHED_TASKS }).await?.value;
     follow_ups.retain(|other| other.parent_task_id == Some(task.task_id));
     let is_in_a_chain = task.parent_task_id.is_some() || !follow_ups.is_empty();
-    let diff = diff::section(site, &task, choice).await;
+    let diff = diff::section(site, &task, choice, !follow_ups.is_empty()).await;
 
     let title = protocol::text::head(request.trim().lines().next().unwrap_or_default(), TITLE_BYTES);
     let body = html! {
@@ -104,7 +104,7 @@ fn check(verification: &Verification) -> Markup {
             }
             span class=(tone(verification.status == CheckStatus::Passed)) { (wire_name(&verification.status).replace('_', " ")) }
         }
-        @if !verification.output_tail.is_empty() { pre tabindex="0" { (verification.output_tail) } }
+        @if !verification.output_tail.is_empty() { pre.output tabindex="0" { (verification.output_tail) } }
         @if let Some(fix) = &verification.fix { p.text { (fix) } }
     } }
 }
@@ -146,7 +146,7 @@ fn not_the_subagents(task: &TaskView) -> Markup {
         ("Build output and ignored files", &outcome.byproducts),
         ("In the diff, but perhaps not the subagent's", &outcome.uncertain),
         ("Outside the allowed paths", &outcome.out_of_scope),
-        ("Changed again since the task ended", &task.workspace_changed_since_capture),
+        ("Reverted or changed again since the task ended", &task.workspace_changed_since_capture),
     ];
     html! { @if lists.iter().any(|(_, list)| !list.is_empty()) {
         section.card.apart { h2 { "Other changes" } @for (title, list) in lists { (paths(title, list)) } }

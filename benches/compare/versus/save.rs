@@ -17,7 +17,7 @@ use crate::resources::{disk_bytes, flush_disk, own_peak_bytes};
 use crate::timing::{median, medians, timed};
 
 /// Ours is saved once before Git's single, long first save, and this often after it.
-const LATER_FIRST_SAVES: usize = 2;
+const LATER_FIRST_SAVES: usize = 4;
 const SCAN_ROUNDS: usize = 11;
 
 pub fn run() {

@@ -118,7 +118,7 @@ impl<'a> Attendant<'a> {
         if self.checker.is_some() {
             self.requests.ensure().await?;
         }
-        self.windows.before_calls(calls.clone()).await?;
+        self.windows.before_calls(calls.clone(), &self.parts.job.spec.workspace_root).await?;
         if let Some(shared) = &mut self.shared {
             self.parts.secrets.learn(self.parts.project).await?;
             self.windows.add_bystanders(shared.renew_if_stale().await?);
@@ -167,9 +167,9 @@ impl<'a> Attendant<'a> {
                     return Err(ErrorCode::NoProgress.with(message));
                 }
             }
-        }
-        if let Some(last) = results.last() {
-            self.tell_of_new_siblings(last, &mut corrected).await?;
+            if let Some(last) = results.last().filter(|_| !is_compaction) {
+                self.tell_of_new_siblings(last, &mut corrected).await?;
+            }
         }
         let ends_turn = journal.state().has_message_for_subagent() && !is_compaction && !is_checking;
         Ok(Decision { corrected, ends_turn })

@@ -101,7 +101,7 @@ mod tests {
                 "Chunk ID: {at}\n1 failed in 0.{at}s, duration_ms: {at}.5 [{}%] built",
                 if letter == '#' { at } else { 0 }
             );
-            let calls = [ToolCall::Other { script, workdir: String::new() }];
+            let calls = [ToolCall::Other { tool: gateway::Tool::Command, script, workdir: String::new() }];
             match loops.take(
                 &calls,
                 &[ToolResult { call_id: at.to_string(), output }],

@@ -13,7 +13,7 @@ pub fn corrections(calls: &[ToolCall], results: &[ToolResult], guard: &Guard) ->
         let (text, workdir, result) = match call {
             ToolCall::Patch { id, text } => (text, "", results.iter().find(|result| result.call_id == *id)),
             // Codex also applies a patch that a command passes to `apply_patch`.
-            ToolCall::Other { script, workdir } => (
+            ToolCall::Other { script, workdir, .. } => (
                 script,
                 &**workdir,
                 results.get(at).filter(|result| results.len() == calls.len() && is_refusal(result)),

@@ -1,5 +1,6 @@
 //! Opens and closes the timeline's windows at the gateway's two edges, for the length of one turn.
 
+use std::path::Path;
 use std::time::Duration;
 
 use gateway::ToolCall;
@@ -90,7 +91,7 @@ impl<'a> Windows<'a> {
         };
     }
 
-    pub async fn before_calls(&mut self, calls: Vec<ToolCall>) -> Result<()> {
+    pub async fn before_calls(&mut self, calls: Vec<ToolCall>, root: &Path) -> Result<()> {
         self.close_if_commands_ended().await?;
         let commands: Vec<&ToolCall> =
             calls.iter().filter(|call| matches!(call, ToolCall::Other { .. })).collect();
@@ -114,10 +115,11 @@ impl<'a> Windows<'a> {
                 self.step_scripts.push(script.clone());
             }
         }
-        let actions = calls.iter().map(|call| transcript::action(&self.secrets.redactor, call)).collect();
+        let actions =
+            calls.iter().flat_map(|call| transcript::actions(&self.secrets.redactor, call, root)).collect();
         let calls = calls.into_iter().map(|call| match call {
             ToolCall::Patch { text, .. } => Call::Patch(text),
-            ToolCall::Other { script, workdir } => Call::Command { script, workdir },
+            ToolCall::Other { script, workdir, .. } => Call::Command { script, workdir },
         });
         let begun;
         (self.state, begun) = tokio::join!(next_state, self.project.begin_calls(calls.collect(), actions));
