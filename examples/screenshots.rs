@@ -54,6 +54,7 @@ fn main() {
             900,
         );
     };
+    std::fs::create_dir_all(&dir).unwrap();
     println!("{answer}\n{run}\n{}\n{}", world.cli_ok(&["log", "--full"]), world.cli_ok(&["usage"]));
     for (name, path) in [
         ("tasks", String::new()),

@@ -161,6 +161,11 @@ fn live_bytes(items: &[Item]) -> u64 {
     items.iter().flat_map(Item::blobs).map(|blob| blob.span.packed_size).sum()
 }
 
+/// What is kept of a directory or a special file.
+fn without_times(entry: Entry) -> Stat {
+    Stat { mode: entry.stat.mode, inode: entry.stat.inode, ..Stat::bare(entry.kind) }
+}
+
 struct Saver<'a> {
     root: Root,
     job: &'a Baseline,
@@ -203,9 +208,7 @@ impl<'a> Saver<'a> {
             entry.name == item.name
                 && match item.content {
                     Content::Saved(_) => *wanted && item.stat == *entry.stat,
-                    Content::Unsaved if entry.kind == Kind::Dir => {
-                        item.stat.kind == Kind::Dir && item.stat.mode == entry.stat.mode
-                    }
+                    Content::Unsaved if entry.kind == Kind::Dir => item.stat == without_times(entry),
                     Content::Unsaved | Content::Spare(_) if entry.kind == Kind::File => {
                         !*wanted && item.stat == *entry.stat
                     }
@@ -247,8 +250,8 @@ impl<'a> Saver<'a> {
                 Err(errno) if is_gone(errno) || is_denied(errno) => Content::Unsaved,
                 target => Content::Target(self.root.context("read", entry.path, target)?),
             },
-            (kind, _) => {
-                stat = Stat { mode: stat.mode, ..Stat::bare(kind) };
+            _ => {
+                stat = without_times(entry);
                 Content::Unsaved
             }
         };

@@ -36,6 +36,7 @@ mod view;
 mod workspace;
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
@@ -128,8 +129,14 @@ fn start_log(dir: &ConfigDir) {
     );
     tracing_subscriber::fmt()
         .with_target(false)
+        // It would say so on stderr, and panic if that fails too, as on a full disk.
+        .log_internal_errors(false)
         .with_max_level(tracing::Level::INFO)
         .with_writer(Mutex::new(file))
         .init();
-    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    // The thread that panics may hold the lock of the log.
+    let log = dir.log();
+    std::panic::set_hook(Box::new(move |panic| {
+        fs::File::options().append(true).open(&log).and_then(|mut log| writeln!(log, "{panic}")).ok();
+    }));
 }

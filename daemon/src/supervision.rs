@@ -169,7 +169,7 @@ impl Supervisor {
                         created_at: Timestamp::now(),
                     });
                 }
-                _ => self.remove_socket(id).await,
+                _ => self.end_sandbox_and_remove_socket(id, &state).await,
             }
         }
         Ok(found)
@@ -223,12 +223,17 @@ impl Supervisor {
             db::keep_trying(commit).await;
         }
         // The socket goes first: once the task is no longer live, a late capture may bind a new one.
-        self.remove_socket(id).await;
+        self.end_sandbox_and_remove_socket(id, &task.with_state(State::clone)).await;
         self.live.remove(id);
         self.task_ended.notify_one();
-        // The runner ends its frozen sandbox after it has given the result, and may be killed in between.
-        let processes = task.with_state(|state| state.processes.clone());
-        blocking(move || Ok(processes.end_members(id))).await.or_log("end a task's sandbox");
+    }
+
+    /// The runner ends its frozen sandbox after it has given the result, and may be killed in between.
+    /// For as long as the socket is there, the next daemon knows to do this too.
+    async fn end_sandbox_and_remove_socket(&self, task: TaskId, state: &State) {
+        let processes = state.processes.clone();
+        blocking(move || Ok(processes.end_members(task))).await.or_log("end a task's sandbox");
+        self.remove_socket(task).await;
     }
 
     async fn remove_socket(&self, task: TaskId) {

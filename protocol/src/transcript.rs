@@ -112,7 +112,7 @@ impl Event {
                 }
                 [vec![format!("  {}", self.result())], lines].concat()
             }
-            Kind::Changed => marked("changed ", "> ", &self.text),
+            Kind::Changed => marked("  changed ", "> ", &self.text),
             Kind::Check => marked("check: ", "> ", &self.text),
             Kind::Checked => vec![format!("the check: {}", self.text)],
             Kind::Feedback => marked("feedback: ", "> ", &said),

@@ -42,6 +42,8 @@ use crate::stop::Stop;
 pub fn main() -> ExitCode {
     // The daemon has pointed stderr at the task's log.
     tracing_subscriber::fmt()
+        // On a full disk, saying that the log cannot be written would panic.
+        .log_internal_errors(false)
         .with_target(false)
         .with_writer(io::stderr)
         .with_max_level(tracing::Level::INFO)

@@ -83,3 +83,13 @@ fn a_full_disk_fails_the_task_before_it_touches_the_project() {
     assert_eq!(files::differences(&before, &world.snapshot()), [""; 0]);
     assert!(world.model.requests().is_empty());
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_daemon_goes_on_when_its_log_cannot_be_written() {
+    let world = World::new(runs("echo x > a"));
+    // It must be gone before a failing test prints the log, which has no end.
+    let log = tempfile::TempPath::try_from_path(world.config.join("daemon.log")).unwrap();
+    std::os::unix::fs::symlink("/dev/full", &log).unwrap();
+    crate::assert_status(&world.shim().delegate(world.task(&["a"], json!({}))), "ready_for_review");
+}

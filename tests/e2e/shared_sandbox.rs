@@ -18,7 +18,7 @@ const FETCH: &str =
     "curl -sf --retry 50 --retry-delay 0 --retry-max-time 60 --retry-connrefused 127.0.0.1:8000/src/a";
 
 /// The subagent runs `first`; the person's script runs while the model thinks; then come the other steps.
-fn with_a_pause(world: &World, first: &str, person: &str, mut rest: Vec<Step>) -> serde_json::Value {
+pub fn with_a_pause(world: &World, first: &str, person: &str, mut rest: Vec<Step>) -> serde_json::Value {
     let gate = Gate::new();
     rest[0] = rest[0].clone().after(&gate);
     world.model.set_script([vec![Step::shell(first)], rest, vec![Step::say("Done.")]].concat());
@@ -315,4 +315,13 @@ fn node_can_list_the_sandboxs_interfaces() {
     let world = World::new(runs("true"));
     world.write("a.mjs", "import { networkInterfaces } from 'node:os'; process.exit(networkInterfaces().lo[0].internal ? 0 : 1)");
     assert_passes_for_both(&world, "node a.mjs");
+}
+
+#[test]
+fn the_last_writes_of_a_job_in_the_background_are_not_put_down_to_others() {
+    let world =
+        World::new(runs("(while :; do i=$((i+1)); echo x > src/$i; sleep 0.01; done) >/dev/null 2>&1 &"));
+    world.write("src/a", "old\n");
+    let result = world.shim().delegate(world.task(&["src"], json!({})));
+    assert!(result["uncertain"].is_array() && result["changed_by_others"].is_null(), "{result:#}");
 }

@@ -30,7 +30,7 @@ fn the_log_the_live_view_and_the_tools_show_the_same_steps() {
     let followed = world.cli_ok(&["log", "--follow"]);
     let (result, log) = (shim.verdict(&task), world.cli_ok(&["log"]));
 
-    let first = "  1  » I will delete the tests.\n     $ echo \"it's\" > a\n     > echo $((1+1)); exit 3\n     changed a\n       exit 3\n       │ 2\n";
+    let first = "  1  » I will delete the tests.\n     $ echo \"it's\" > a\n     > echo $((1+1)); exit 3\n       changed a\n       exit 3\n       │ 2\n";
     for part in [
         first,
         "  2  patch locked\n",

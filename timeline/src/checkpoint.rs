@@ -60,6 +60,11 @@ impl Rules for Checkpoint<'_> {
         self.guard.is_placeholder(path)
     }
 
+    fn may_save_when_moved(&self, path: &Path) -> bool {
+        // Out of its locked directory, a file could be lost.
+        self.guard.classification().is_locked(path) && !self.guard.is_credential(path)
+    }
+
     fn max_saved_bytes(&self, path: &Path) -> Option<u64> {
         let plan = self.guard.classification();
         if self.guard.is_credential(path) && !self.is_written_by_subagent(path) {

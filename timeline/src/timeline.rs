@@ -304,6 +304,9 @@ impl Timeline {
             self.look_at_unwatched(&mut tracker, Extent::Output)?;
         }
         self.tracker = Some(tracker);
+        if self.guard.follow_locks(&changes) {
+            self.guard.store(&self.places.guard_file)?;
+        }
 
         let mut closed = Closed { step: self.window.step, changed: Vec::new() };
         for change in changes {

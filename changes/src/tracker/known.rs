@@ -94,11 +94,13 @@ pub(super) struct Dir {
     pub coverage: Coverage,
     /// The directory's own stat, when its names were last found to be those of `entries`.
     pub listed: Option<Stat>,
+    /// Its inode at the start, while it still has it. Moving another directory into its place does not touch the times of that one's files.
+    pub start_inode: Option<u64>,
 }
 
 impl Dir {
     pub fn new(coverage: Coverage) -> Self {
-        Self { entries: Vec::new(), coverage, listed: None }
+        Self { entries: Vec::new(), coverage, listed: None, start_inode: None }
     }
 
     fn position(&self, name: &[u8]) -> Result<usize, usize> {
@@ -110,11 +112,21 @@ impl Dir {
         self.listed.is_some_and(|listed| lstat(&root.fd, path) == Ok(listed))
     }
 
+    /// Makes each unexamined file count as changed, by giving it a time that no real file has.
+    fn distrust_unexamined(&mut self) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.stat.is_unexamined()) {
+            entry.stat.ctime = 1;
+        }
+    }
+
     /// The quick test that nearly every directory passes at nearly every checkpoint.
     pub fn is_unchanged(&mut self, root: &Root, path: &Path, started_at: SystemTime) -> nix::Result<bool> {
         let now = SystemTime::now();
         let handle = open_dir(&root.fd, path)?;
         let stat = Stat::from(fstat(&handle)?);
+        if self.start_inode.take_if(|inode| *inode != stat.inode).is_some() {
+            self.distrust_unexamined();
+        }
         let is_same = |entry: &mut Known| {
             let Ok(now) = lstat(handle.as_fd(), path_of(&entry.name)) else { return false };
             entry.fill_in(&now, started_at);
@@ -124,8 +136,10 @@ impl Dir {
             return Ok(false);
         }
         // A name cannot come or go without a change to the directory's own stat.
-        let is_as_at_start =
-            self.coverage == Coverage::Quiet && !stat.is_coarse() && !stat.is_racy(started_at);
+        let is_as_at_start = self.coverage == Coverage::Quiet
+            && self.start_inode.is_some()
+            && !stat.is_coarse()
+            && !stat.is_racy(started_at);
         if self.listed == Some(stat) || is_as_at_start {
             return Ok(true);
         }
@@ -169,12 +183,18 @@ impl KnownTree {
                 },
             };
             let entries = items.into_iter().map(known).collect();
-            Ok((
-                section.dir.to_vec(),
-                Dir { entries, coverage: coverage_of(path_of(section.dir)), listed: None },
-            ))
+            Ok((section.dir.to_vec(), Dir { entries, ..Dir::new(coverage_of(path_of(section.dir))) }))
         });
-        Ok(Self(dirs.collect::<Result<Vec<_>, Error>>()?.into_iter().collect()))
+        let mut tree = Self(dirs.collect::<Result<Vec<_>, Error>>()?.into_iter().collect());
+        let inodes: Vec<_> = tree.0.par_iter().map(|(dir, _)| tree.inode_of(path_of(dir))).collect();
+        tree.0.values_mut().zip(inodes).for_each(|(dir, inode)| dir.start_inode = inode);
+        Ok(tree)
+    }
+
+    fn inode_of(&self, path: &Path) -> Option<u64> {
+        let (dir, name) = split(path)?;
+        let dir = self.0.get(dir)?;
+        Some(dir.entries[dir.position(name).ok()?].stat.inode)
     }
 
     pub fn get_mut(&mut self, path: &Path) -> Option<&mut Known> {

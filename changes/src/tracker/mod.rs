@@ -336,7 +336,9 @@ fn states_of(finding: &Finding) -> (State, State) {
 fn never_saved(findings: &[Finding], rules: &dyn Rules) -> HashSet<(u64, i64)> {
     let unread = findings.iter().filter_map(|finding| {
         let was = finding.was.as_ref().filter(|was| was.state().is_unread_file())?;
-        rules.max_saved_bytes(&finding.path).is_none().then_some((was.stat.inode, was.stat.mtime))
+        let is_barred =
+            rules.max_saved_bytes(&finding.path).is_none() && !rules.may_save_when_moved(&finding.path);
+        is_barred.then_some((was.stat.inode, was.stat.mtime))
     });
     unread.collect()
 }

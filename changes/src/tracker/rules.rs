@@ -16,6 +16,11 @@ pub trait Rules: Sync {
     fn is_placeholder(&self, path: &Path) -> bool;
     /// The size up to which a changed file's content is saved; `None` if it must not be.
     fn max_saved_bytes(&self, path: &Path) -> Option<u64>;
+
+    /// Whether a file that is not saved at this path is saved under a new name.
+    fn may_save_when_moved(&self, _: &Path) -> bool {
+        false
+    }
 }
 
 /// How closely a directory is followed.

@@ -1,5 +1,6 @@
 //! The guard of one task: its plan, and the answers that need a look at the project as it is now.
 
+mod lapses;
 mod mount_points;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use protocol::calls::Caller;
 use protocol::{Context, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
+use self::lapses::Lapses;
 use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
 use crate::limits::{MAX_ENTRIES, explain};
@@ -95,6 +97,7 @@ pub struct Guard {
     git: Git,
     leads: Leads,
     held: Held,
+    lapses: Lapses,
     /// `None` in a process that has not surveyed the project.
     survey_age: Option<SurveyAge>,
     has_siblings: bool,
@@ -146,7 +149,18 @@ impl Guard {
             planned_at: began,
         };
         let survey_age = Some(SurveyAge::of(root, &tree, began));
-        Ok((Self { stored, git, leads, held: Held::default(), survey_age, has_siblings: false }, tree))
+        Ok((
+            Self {
+                stored,
+                git,
+                leads,
+                held: Held::default(),
+                lapses: Lapses::default(),
+                survey_age,
+                has_siblings: false,
+            },
+            tree,
+        ))
     }
 
     pub fn store(&self, file: &Path) -> Result<()> {
@@ -169,6 +183,7 @@ impl Guard {
             git,
             leads: Leads::default(),
             held: Held::default(),
+            lapses: Lapses::default(),
             survey_age: None,
             has_siblings: false,
         })

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::loops::{Loops, Progress};
 use super::shared_sandbox::SharedSandbox;
 use super::windows::Windows;
-use super::{refusals, transcript};
+use super::{FromGateway, refusals, transcript};
 use crate::check::{Checker, Requests};
 use crate::parts::Parts;
 use crate::prompt;
@@ -36,8 +36,13 @@ pub struct Attendant<'a> {
 }
 
 impl<'a> Attendant<'a> {
-    pub fn new(parts: Parts<'a>, checker: Option<&'a Checker<'a>>, loops: &'a mut Loops) -> Self {
-        let windows = Windows::new(parts.project, parts.supervisor, parts.secrets, parts.turns);
+    pub fn new(
+        parts: Parts<'a>,
+        checker: Option<&'a Checker<'a>>,
+        loops: &'a mut Loops,
+        heard: FromGateway,
+    ) -> Self {
+        let windows = Windows::new(parts.project, parts.supervisor, parts.secrets, parts.turns, heard);
         Self {
             parts,
             checker,
@@ -172,6 +177,7 @@ impl<'a> Attendant<'a> {
             }
         }
         let ends_turn = journal.state().has_message_for_subagent() && !is_compaction && !is_checking;
+        self.windows.is_turn_cut_short = ends_turn;
         Ok(Decision { corrected, ends_turn })
     }
 

@@ -254,7 +254,8 @@ impl<'a> Subagent<'a> {
                 read_tail(stderr, &mut complaints, KEPT_STDERR_BYTES)
             );
         };
-        let mut attendant = Attendant::new(self.parts, self.checker, &mut self.loops);
+        let mut attendant =
+            Attendant::new(self.parts, self.checker, &mut self.loops, self.line.heard.clone());
         let attend = async {
             // The sandbox comes up while Codex starts, and the first request waits for it.
             let attended = async {
@@ -275,6 +276,12 @@ impl<'a> Subagent<'a> {
             exit = attend => exit,
         };
 
+        // A command that was left running may have written since the last look at it.
+        attendant
+            .windows
+            .close_if_commands_ended()
+            .await
+            .or_log("look at the commands that were left running");
         if said.end == TurnEnd::Completed && !attendant.windows.has_seen_a_request() {
             listen::set_summary(journal, &secrets.redactor, &said.last_message);
             project.assume_command().await?;

@@ -10,7 +10,7 @@ use timeline::{Call, Occasion};
 use tokio::time::Instant;
 
 use super::activity::Activity;
-use super::transcript;
+use super::{FromGateway, transcript};
 use crate::project::Project;
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
@@ -39,6 +39,9 @@ pub struct Windows<'a> {
     supervisor: &'a Supervisor,
     secrets: &'a Secrets,
     turns: &'a TurnTaking,
+    heard: FromGateway,
+    /// The gateway has been told to end the turn.
+    pub is_turn_cut_short: bool,
     state: State,
     /// Whether the latest step is one command in the foreground, with nothing left running before it.
     is_step_alone: bool,
@@ -54,12 +57,15 @@ impl<'a> Windows<'a> {
         supervisor: &'a Supervisor,
         secrets: &'a Secrets,
         turns: &'a TurnTaking,
+        heard: FromGateway,
     ) -> Self {
         Self {
             project,
             supervisor,
             secrets,
             turns,
+            heard,
+            is_turn_cut_short: false,
             state: State::NoRequestYet,
             is_step_alone: true,
             activity: Activity::none(),
@@ -158,6 +164,17 @@ impl<'a> Windows<'a> {
         }
     }
 
+    /// Commands that go now may have been killed with the turn, so their end does not show that they were no servers.
+    fn is_turn_ending(&self) -> bool {
+        let latest = self.heard.latest();
+        let is_last_reply =
+            latest.last_words.is_some() || latest.broken.is_some() || latest.overflow.is_some();
+        is_last_reply
+            || self.is_turn_cut_short
+            || self.supervisor.is_ending_its_child()
+            || self.supervisor.stop.cause().is_some()
+    }
+
     /// Also notes whether they have been busy.
     pub async fn close_if_commands_ended(&mut self) -> Result<()> {
         let State::LeftRunning { bystanders } = &self.state else { return Ok(()) };
@@ -166,7 +183,7 @@ impl<'a> Windows<'a> {
         let has_ended = commands.is_empty();
         let busy = self.activity.look(commands).await?;
         if let Some(time) = busy.clone() {
-            self.project.note_busy(time, has_ended).await?;
+            self.project.note_busy(time, has_ended && !self.is_turn_ending()).await?;
         }
         if has_ended {
             self.state = State::Quiet;
