@@ -50,6 +50,8 @@ pub enum Doubt {
     Moved,
     /// It changed while the model thought, and a command that was left running was busy.
     LeftRunning,
+    /// It appeared where someone had removed a locked path, and they may have brought it back.
+    CameBack,
 }
 
 impl Attribution {

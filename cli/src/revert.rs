@@ -70,11 +70,9 @@ fn render(subject: &Subject, reverted: &Reverted, args: &Revert) -> String {
 fn conclusion(reverted: &Reverted, args: &Revert) -> String {
     let (changes, is_complete) = match args.to_step {
         Some(step @ 1..) => {
+            let whose = if args.paths.is_some() { "these files'" } else { "the" };
             let left = [&reverted.conflicts, &reverted.skipped, &reverted.not_found];
-            (
-                format!("the changes after step {step}"),
-                args.paths.is_none() && left.iter().all(|paths| paths.is_empty()),
-            )
+            (format!("{whose} changes after step {step}"), left.iter().all(|paths| paths.is_empty()))
         }
         _ if args.chain => ("the chain's changes".into(), reverted.complete),
         _ => ("this task's changes".into(), reverted.complete),

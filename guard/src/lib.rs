@@ -25,7 +25,7 @@ mod widening;
 
 pub use credentials::is_credential;
 pub use git::HeadStamp;
-pub use guard::{Guard, Past, Place, Terms};
+pub use guard::{Guard, Move, Past, Place, Terms};
 pub use limits::{MAX_ENTRIES, MAX_SAVED_BYTES, explain};
 pub use names::{CODEX_PROTECTED, is_dependency_dir};
 pub use outside::{IN_CACHE_DIRS, Reach, Surroundings, TOOLCHAIN_HOME_VARS, gradle_mirror_scripts};

@@ -358,7 +358,7 @@ pub(crate) fn unprotectable(path: &Path) -> Error {
 }
 
 /// JSON strings cannot hold a name that is not UTF-8.
-mod lossless_paths {
+pub(crate) mod lossless_paths {
     use std::collections::BTreeSet;
     use std::ffi::OsString;
     use std::path::PathBuf;

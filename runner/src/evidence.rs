@@ -56,6 +56,10 @@ pub fn of(record: &Record, plan: &Plan, state: &State) -> Evidence {
             in_doubt(Doubt::LeftRunning),
             "These changed between steps, while a command was left running, so they may be yours and a revert leaves them",
         ),
+        (
+            in_doubt(Doubt::CameBack),
+            "These appeared during a command, where someone had removed a locked path, and may be theirs",
+        ),
         (in_doubt(Doubt::Shared), "Something else also wrote these during the task"),
         (
             in_doubt(Doubt::Unsaved),

@@ -1,6 +1,6 @@
 //! The person removes, renames or swaps locked paths while a task runs.
 
-use harness::World;
+use harness::{World, eventually};
 use scripted::Step;
 use serde_json::json;
 
@@ -67,4 +67,55 @@ fn every_file_of_a_swapped_directory_is_reported() {
     let result =
         with_a_pause(&world, "true", "cd docs; mv v1 t; mv v2 v1; mv t v2", vec![Step::shell("true")]);
     assert_eq!(result["changed_by_others"], json!(["docs/v1/a", "docs/v1/b", "docs/v2/a", "docs/v2/b"]));
+}
+
+/// The person's `before` runs while the model thinks, and `during` while a command that names `docs` runs.
+fn around_a_command(world: &World, before: &str, during: &str, next: &str) -> serde_json::Value {
+    let gate = scripted::Gate::new();
+    let wait = "touch src/waiting; until test -e src/go; do sleep 0.02; done; rm src/waiting; test -d docs";
+    world.model.set_script(vec![Step::shell(wait).after(&gate), Step::shell(next), Step::say("Done.")]);
+    let mut shim = world.shim();
+    let task = shim.submit(world.task(&["src"], json!({})));
+    assert!(world.model.wait_for_requests(1));
+    world.sh(before);
+    gate.open();
+    eventually("the command runs", || world.has("src/waiting"));
+    world.sh(&format!("{during}; touch src/go"));
+    shim.verdict(&task)
+}
+
+#[test]
+fn what_the_person_brings_back_during_a_command_is_locked_again_and_outlasts_a_revert() {
+    let world = world_with_docs();
+    let result = around_a_command(&world, "cp -r docs ..; rm -r docs", "cp -r ../docs .", "echo x > docs/a");
+    world.shim().ask("revert_task", id(&result)).ok();
+    assert_eq!(world.sh("cat docs/a docs/v2/b"), "docs/a\ndocs/v2/b\n");
+}
+
+#[test]
+fn a_directory_moved_into_the_scope_during_a_command_stays_the_persons_and_keeps_what_was_protected() {
+    let world = world_with_docs();
+    world.write(".env", "# a private note\n");
+    world.write("docs/.env", "# a private note\n");
+    world.write("docs/node_modules/m.js", "module\n");
+    world.sh("git init -q docs/v1");
+    let harm = "cd src; cat old.txt docs/.env; rm old.txt docs/.env docs/node_modules/m.js docs/v1/.git/HEAD";
+    let result = around_a_command(&world, "true", "mv docs src; mv .env src/old.txt", harm);
+    assert_kept_secret(&world, &result, &["a private note"]);
+    world.shim().ask("revert_task", id(&result)).ok();
+    for file in ["old.txt", "docs/.env", "docs/a", "docs/v2/b", "docs/node_modules/m.js", "docs/v1/.git/HEAD"]
+    {
+        assert!(world.has(&format!("src/{file}")), "{file}: {result:#}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn with_a_sandbox_for_each_command_a_new_turn_follows_a_removed_lock() {
+    let world = world_with_docs();
+    world.configure("sandbox_per_command = true");
+    world.write("docs/.env", "A=1\n");
+    let steps = vec![Step::shell("true"), Step::shell("test -e docs || echo new > src/a")];
+    with_a_pause(&world, "true", "mv docs manual", steps);
+    assert_eq!(world.read("src/a"), "new\n");
 }

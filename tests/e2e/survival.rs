@@ -92,6 +92,20 @@ fn a_killed_codex_or_runner_ends_the_task_with_its_partial_diff() {
 }
 
 #[test]
+fn a_killed_runner_does_not_claim_what_the_person_wrote_beside_a_running_command() {
+    let world =
+        World::new(vec![Step::shell_with("sleep 600", json!({ "yield_time_ms": 250 })), Step::hang()]);
+    let mut shim = world.shim();
+    let task = shim.submit(world.task(&["mine"], json!({})));
+    assert!(world.model.wait_for_requests(2));
+    world.write("mine", "my work\n");
+    signal(world.runner_pid(&task).unwrap(), Signal::SIGKILL);
+    assert_eq!(shim.verdict(&task)["uncertain"], json!(["mine"]));
+    shim.ask("revert_task", &task).ok();
+    assert!(world.has("mine"));
+}
+
+#[test]
 fn after_a_reboot_later_edits_are_uncertain_and_reused_pids_are_spared() {
     let world = World::new(runs("true"));
     let (mut shim, task) = held_task(&world, &Gate::new());

@@ -18,6 +18,8 @@ pub struct Facts {
     /// A command redirects or copies to it.
     pub is_plainly_written: bool,
     pub is_moved_from_unsaved: bool,
+    /// Someone has removed the locked path that it lies in.
+    pub is_where_a_lock_was: bool,
     /// The subagent has changed it before.
     pub was_own: bool,
     pub is_ignored: bool,
@@ -76,6 +78,9 @@ fn during_command(facts: Facts) -> Attribution {
         aside if !aside.is_in_diff() => aside,
         _ if facts.head_moved => Attribution::Uncertain(Doubt::HeadMoved),
         _ if facts.is_moved_from_unsaved => Attribution::Uncertain(Doubt::Moved),
+        _ if facts.is_where_a_lock_was && !facts.is_patched && !facts.is_plainly_written => {
+            Attribution::Uncertain(Doubt::CameBack)
+        }
         own if own.is_own() && facts.is_new_and_unsaved && !is_proven => {
             Attribution::Uncertain(Doubt::Unsaved)
         }
@@ -142,6 +147,7 @@ mod tests {
             is_named: false,
             is_plainly_written: false,
             is_moved_from_unsaved: false,
+            is_where_a_lock_was: false,
             was_own: false,
             is_ignored: false,
             head_moved: false,

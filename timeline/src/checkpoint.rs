@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use changes::{Attribution, CLOCK_LAG, Coverage, Kind, MAX_TEXT_BYTES, Rules, Seen};
-use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Place, Territory};
+use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Move, Place, Territory};
 
 use crate::attribution::{Facts, attribute};
 use crate::naming;
@@ -94,7 +94,7 @@ impl Checkpoint<'_> {
     }
 
     /// `changes` are sorted by path, so parents come first.
-    pub fn attribute(&self, changes: &[Seen]) -> Vec<Attribution> {
+    pub fn attribute(&self, changes: &[Seen], moves: &[Move]) -> Vec<Attribution> {
         let Self { guard, window, .. } = *self;
         let root = guard.root();
         let heads = if changes.is_empty() || window.heads.is_empty() {
@@ -115,6 +115,7 @@ impl Checkpoint<'_> {
         let patched_dirs: HashSet<&Path> =
             window.patched().flat_map(|path| path.ancestors().skip(1)).collect();
 
+        let moved_in: HashSet<&Path> = moves.iter().map(|it| it.to.as_path()).collect();
         let mut named_dirs: HashSet<&Path> = HashSet::new();
         let mut attributions = Vec::with_capacity(changes.len());
         for seen in changes {
@@ -146,6 +147,7 @@ impl Checkpoint<'_> {
                 is_named,
                 is_plainly_written,
                 is_moved_from_unsaved: seen.is_moved_from_unsaved,
+                is_where_a_lock_was: !is_dir && guard.was_locked_until_removed(seen.path),
                 was_own: seen.was_own
                     || (window.kind == WindowKind::Check
                         && !window.is_before_work()
@@ -166,8 +168,12 @@ impl Checkpoint<'_> {
                         || is_plainly_written
                         || plan.allows(seen.path)
                         || plan.scope().leads_through(seen.path));
+            let was_moved_in = !moved_in.is_empty()
+                && !is_patched
+                && !is_plainly_written
+                && seen.path.ancestors().any(|part| moved_in.contains(part));
             attributions.push(match &window.left_running {
-                _ if is_a_siblings => attribute(WindowKind::Idle, facts),
+                _ if is_a_siblings || was_moved_in => attribute(WindowKind::Idle, facts),
                 Some(commands) => {
                     let is_target = naming::is_in_command(&commands.mentions.plain_writes, root, seen.path);
                     commands.attribute(facts, seen.after.map(|_| seen.changed_at), is_target)

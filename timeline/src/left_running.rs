@@ -3,21 +3,28 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
-use changes::{Attribution, Doubt};
+use changes::{Attribution, CLOCK_LAG, Doubt};
+use serde::{Deserialize, Serialize};
 
 use crate::attribution::{Facts, attribute};
 use crate::script::Mentions;
 use crate::window::WindowKind;
-use changes::CLOCK_LAG;
 
 /// What is known of the commands that are left running.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LeftRunning {
     pub(crate) mentions: Mentions,
     /// When they may have done any input or output.
+    #[serde(skip, default = "all_along")]
     busy: Vec<Range<SystemTime>>,
     /// Those that end by themselves were a job that took long, and no server.
+    #[serde(skip)]
     pub has_ended: bool,
+}
+
+/// A runner that takes over after a crash does not know when they were busy.
+fn all_along() -> Vec<Range<SystemTime>> {
+    vec![SystemTime::UNIX_EPOCH..SystemTime::now()]
 }
 
 impl LeftRunning {

@@ -4,6 +4,7 @@
 mod attribution;
 mod checkpoint;
 mod left_running;
+mod moves;
 mod naming;
 mod past;
 mod script;

@@ -12,6 +12,7 @@ use protocol::{Context, ErrorCode, Result};
 use crate::attribution::{attribute_quiet, reconsider};
 use crate::checkpoint::Checkpoint;
 use crate::left_running::LeftRunning;
+use crate::moves;
 use crate::past::{authored_credentials, changed_by_earlier};
 use crate::terms::{Closed, Finished, Occasion, Places, Recovery, Start};
 use crate::window::{Call, Window, WindowKind};
@@ -294,8 +295,11 @@ impl Timeline {
                 self.doubt_if_late(seen, attribution)
             }
         };
-        let attribute =
-            |changes: &[Seen]| changes.iter().zip(checkpoint.attribute(changes)).map(reconsider).collect();
+        let mut moves = Vec::new();
+        let attribute = |changes: &[Seen]| {
+            moves = moves::of_protected_paths(changes, &self.guard, self.window.opened_at);
+            changes.iter().zip(checkpoint.attribute(changes, &moves)).map(reconsider).collect()
+        };
         let changes = tracker
             .checkpoint(Extent::Watched, &checkpoint, self.window.step_of_edits(), attribute, marker)
             .map_err(explain)?;
@@ -304,7 +308,7 @@ impl Timeline {
             self.look_at_unwatched(&mut tracker, Extent::Output)?;
         }
         self.tracker = Some(tracker);
-        if self.guard.follow_locks(&changes) {
+        if self.guard.follow_locks(&changes, moves) {
             self.guard.store(&self.places.guard_file)?;
         }
 

@@ -53,7 +53,6 @@ pub struct Window {
     patched: BTreeSet<OsString>,
     pub heads: BTreeMap<String, HeadStamp>,
     /// Set while the model thinks and a command is still alive.
-    #[serde(skip)]
     pub left_running: Option<LeftRunning>,
 }
 

@@ -230,6 +230,7 @@ impl Tracker {
             before: finding.was.as_ref().map(|was| was.stat.kind),
             after: now.map(|now| now.stat.kind),
             inode: now.map(|now| now.stat.inode),
+            inode_before: finding.was.as_ref().map(|was| was.stat.inode).filter(|inode| *inode != 0),
             written_at: match finding.is_oversized {
                 true => self.oldest_write_in(&finding.path),
                 false => now.map(|now| now.stat.written_at()),

@@ -65,6 +65,8 @@ pub struct Seen<'a> {
     pub after: Option<Kind>,
     /// The inode that is there now.
     pub inode: Option<u64>,
+    /// The one that was there, if that is known.
+    pub inode_before: Option<u64>,
     /// Its mtime, which a rename leaves as it was. For an oversized directory, the oldest in it.
     pub written_at: Option<SystemTime>,
     /// Its ctime; for a deletion, that of the directory which lost an entry.

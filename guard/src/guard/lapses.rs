@@ -1,37 +1,87 @@
-//! Follows locked paths that others remove and bring back.
+//! Follows protected paths that others remove, bring back or rename.
 //!
 //! On Linux a lock is a mount, and needs something to sit on. While its path is missing the subagent can write there, so what
-//! appears has to be saved and attributed like any other new file.
+//! appears has to be saved and attributed.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use changes::{Attributed, Attribution, Kind};
+use changes::{Attributed, Kind};
+use serde::{Deserialize, Serialize};
 
 use super::Guard;
 use crate::credentials::is_credential;
 use crate::names;
+use crate::plan::lossless_paths;
 use crate::platform::Platform;
-use crate::survey::kind_at;
+use crate::scope::is_within_any;
+use crate::survey::{Closed, kind_at};
 
-/// What has been taken out of the plan.
-#[derive(Default)]
+/// What is out of the plan for as long as it is missing.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Lapses {
     locks: BTreeSet<PathBuf>,
+    #[serde(with = "lossless_paths")]
     credentials: BTreeSet<PathBuf>,
+}
+
+/// A rename of a locked or hidden path.
+pub struct Move {
+    pub from: PathBuf,
+    pub to: PathBuf,
 }
 
 impl Guard {
     /// To be called with what each checkpoint has found. Returns whether the plan has changed.
-    pub fn follow_locks(&mut self, changes: &[Attributed]) -> bool {
+    pub fn follow_locks(&mut self, changes: &[Attributed], moves: Vec<Move>) -> bool {
         let mut has_changed = false;
-        for Attributed { path, attribution, .. } in
-            changes.iter().filter(|_| Platform::NATIVE == Platform::Linux)
-        {
-            has_changed |= self.drop_lock_if_gone(path)
-                || (*attribution == Attribution::Others && self.lock_again(path));
+        for moved in moves {
+            has_changed |= self.protect_new_name(moved);
         }
+        if Platform::NATIVE == Platform::Linux {
+            for Attributed { path, .. } in changes {
+                has_changed |= self.drop_lock_if_gone(path) || self.lock_again(path);
+            }
+        }
+        self.has_new_plan |= has_changed;
         has_changed
+    }
+
+    /// Whether [`Guard::follow_locks`] has changed the plan since the last call.
+    pub fn take_has_new_plan(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_plan)
+    }
+
+    pub fn was_locked_until_removed(&self, path: &Path) -> bool {
+        let Lapses { locks, credentials } = &self.stored.lapses;
+        credentials.contains(path) || (is_within_any(path, locks) && !self.stored.plan.allows(path))
+    }
+
+    /// Whether it is one of [`Guard::hidden_credentials`].
+    pub fn hides(&self, path: &Path) -> bool {
+        let plan = &self.stored.plan;
+        (plan.credentials.contains(path) || plan.late_credentials.contains(path))
+            && !plan.tracked_credentials.contains(path)
+    }
+
+    /// Ordinary files are saved under their new names. These kinds never are.
+    fn protect_new_name(&mut self, Move { from, to }: Move) -> bool {
+        let is_hidden = self.hides(&from);
+        let plan = &mut self.stored.plan;
+        let is_dependency_dir = plan.closed.get(&from) == Some(&Closed::Dependencies);
+        if is_hidden {
+            // The settings' paths are stored as text.
+            self.stored.hidden.extend(to.to_str().map(PathBuf::from));
+            plan.late_credentials.insert(to)
+        } else if (is_dependency_dir || names::is_git(&from))
+            && names::literal(&to).is_some()
+            && !plan.scope.leads_through(&to)
+        {
+            plan.closed.extend(is_dependency_dir.then(|| (to.clone(), Closed::Dependencies)));
+            plan.locks.insert(to)
+        } else {
+            false
+        }
     }
 
     fn drop_lock_if_gone(&mut self, path: &Path) -> bool {
@@ -45,16 +95,16 @@ impl Guard {
         let is_credential = is_credential(root, path) && plan.credentials.remove(path);
         if is_credential {
             plan.late_credentials.insert(path.to_owned());
-            self.lapses.credentials.insert(path.to_owned());
+            self.stored.lapses.credentials.insert(path.to_owned());
         }
         if is_lock {
-            self.lapses.locks.extend(plan.locks.take(path));
+            self.stored.lapses.locks.extend(plan.locks.take(path));
         }
         is_lock || is_credential
     }
 
     fn lock_again(&mut self, path: &Path) -> bool {
-        let (root, plan, lapses) = (&self.stored.root, &mut self.stored.plan, &mut self.lapses);
+        let (root, plan, lapses) = (&self.stored.root, &mut self.stored.plan, &mut self.stored.lapses);
         if !(lapses.locks.contains(path) || lapses.credentials.contains(path)) || !is_mountable(root, path) {
             return false;
         }

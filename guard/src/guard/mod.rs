@@ -14,6 +14,7 @@ use protocol::{Context, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
 use self::lapses::Lapses;
+pub use self::lapses::Move;
 use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
 use crate::limits::{MAX_ENTRIES, explain};
@@ -59,13 +60,15 @@ struct Stored {
     plan: Plan,
     #[serde(flatten)]
     git: Frozen,
-    /// The paths of the project that the user's settings hide.
+    /// The paths of the project that the user's settings hide, and the new names of renamed credentials.
     #[serde(default)]
     hidden: BTreeSet<PathBuf>,
     /// Cache directories that we create in the project, and remove again if they stay empty.
     scaffolding: Vec<PathBuf>,
     /// Profile entries at which anything empty and read-only can only be Codex's placeholder.
     placeholder_sites: BTreeSet<PathBuf>,
+    #[serde(default)]
+    lapses: Lapses,
     /// When the first scan began. Format 1 did not need it.
     #[serde(default = "SystemTime::now")]
     planned_at: SystemTime,
@@ -97,7 +100,8 @@ pub struct Guard {
     git: Git,
     leads: Leads,
     held: Held,
-    lapses: Lapses,
+    /// Whether a checkpoint has changed the plan since this was last cleared.
+    has_new_plan: bool,
     /// `None` in a process that has not surveyed the project.
     survey_age: Option<SurveyAge>,
     has_siblings: bool,
@@ -146,6 +150,7 @@ impl Guard {
             hidden,
             scaffolding,
             placeholder_sites,
+            lapses: Lapses::default(),
             planned_at: began,
         };
         let survey_age = Some(SurveyAge::of(root, &tree, began));
@@ -155,7 +160,7 @@ impl Guard {
                 git,
                 leads,
                 held: Held::default(),
-                lapses: Lapses::default(),
+                has_new_plan: false,
                 survey_age,
                 has_siblings: false,
             },
@@ -183,7 +188,7 @@ impl Guard {
             git,
             leads: Leads::default(),
             held: Held::default(),
-            lapses: Lapses::default(),
+            has_new_plan: false,
             survey_age: None,
             has_siblings: false,
         })

@@ -176,6 +176,12 @@ impl<'a> Attendant<'a> {
                 self.tell_of_new_siblings(last, &mut corrected).await?;
             }
         }
+        // Codex reads the profile for its own sandboxes once a turn, and a message starts a new turn.
+        if self.shared.is_none()
+            && project.with(|timeline| Ok(timeline.guard_mut().take_has_new_plan())).await?
+        {
+            journal.append(Entry::Steered(prompt::SANDBOX_RENEWED.into()));
+        }
         let ends_turn = journal.state().has_message_for_subagent() && !is_compaction && !is_checking;
         self.windows.is_turn_cut_short = ends_turn;
         Ok(Decision { corrected, ends_turn })

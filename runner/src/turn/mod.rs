@@ -335,6 +335,7 @@ async fn start_sandbox(parts: Parts<'_>) -> Result<LocalBoxFuture<'_, Result<Opt
         Isolation::PerCommand => {
             let sandbox = Arc::clone(parts.sandbox);
             let configure = parts.project.with(move |timeline| {
+                timeline.guard_mut().take_has_new_plan();
                 let profile = sandbox.plan(timeline.guard(), Occupant::Subagent, true)?;
                 sandbox.home.configure_for_commands(&profile).context("configure Codex").map(|()| profile)
             });
