@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::names::{ends_with, is_named, lowercase_name, name_bytes};
+use crate::names::{ends_with, is_named, is_plain_source, lowercase_name, name_bytes};
 use protocol::text::read_text;
 
 const SNIFFED_BYTES: u64 = 64 << 10;
@@ -35,7 +35,9 @@ pub fn is_credential(root: &Path, file: &Path) -> bool {
     let holds = |is_secret: fn(&str) -> bool| {
         read_text(&root.join(file), SNIFFED_BYTES).is_ok_and(|text| is_secret(&text))
     };
-    if has_credential_name(file) {
+    if is_plain_source(file) && !matches!(name_bytes(file), [b'.', ..] | [b'i', b'd', b'_', ..]) {
+        false
+    } else if has_credential_name(file) {
         true
     } else if ends_with(file, &[".pem", ".key", "_rsa", "_ecdsa", "_ed25519"]) {
         holds(is_private_key)

@@ -61,6 +61,29 @@ pub fn ends_with(path: &Path, endings: &[&str]) -> bool {
     endings.iter().any(|ending| before(path, ending).is_some())
 }
 
+/// Most files of a project pass this test, which spares them the slower ones.
+#[inline]
+pub fn is_plain_source(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let Some(dot) = bytes.iter().rposition(|&byte| byte == b'.') else { return false };
+    matches!(
+        &bytes[dot + 1..],
+        b"c" | b"h"
+            | b"rs"
+            | b"go"
+            | b"java"
+            | b"cpp"
+            | b"md"
+            | b"rst"
+            | b"tsx"
+            | b"jsx"
+            | b"css"
+            | b"html"
+            | b"png"
+            | b"svg"
+    )
+}
+
 pub fn is_git(path: &Path) -> bool {
     is_named(path, &[".git"])
 }

@@ -177,7 +177,11 @@ impl Plan {
             Kind::ClosedDir => {
                 self.closed.get(entry.path) == Some(&Closed::Cache) && !entry.path.ends_with("__pycache__")
             }
-            Kind::File => is_tool_state(entry.path) && !self.credentials.contains(entry.path),
+            Kind::File => {
+                !names::is_plain_source(entry.path)
+                    && is_tool_state(entry.path)
+                    && !self.credentials.contains(entry.path)
+            }
             _ => false,
         };
         let mut outputs: Vec<&Path> =
@@ -339,8 +343,11 @@ fn byte_set<'a, P: AsRef<Path> + ?Sized + 'a>(
 
 /// A workspace keeps its lockfile above its members, so every ancestor of a manifest counts.
 fn lockfiles(survey: &Survey, scope: &Scope) -> BTreeSet<PathBuf> {
-    let inside =
-        survey.tree.select(|entry| !names::lockfiles_of(entry.path).is_empty() && scope.contains(entry.path));
+    let inside = survey.tree.select(|entry| {
+        !names::is_plain_source(entry.path)
+            && !names::lockfiles_of(entry.path).is_empty()
+            && scope.contains(entry.path)
+    });
     let manifests = scope.paths().chain(inside.into_iter().map(|entry| entry.path));
     manifests
         .flat_map(|manifest| {

@@ -10,18 +10,9 @@ use crate::names;
 /// Configuration that Git does not ignore is read down to this depth. Below it lie fixtures and translations.
 pub const MAX_SHARED_DEPTH: usize = 2;
 
-/// Most files of a project pass this test, which spares them the slower ones.
-pub fn is_plain_source(path: &Path) -> bool {
-    const SOURCE: [&str; 14] = [
-        ".c", ".h", ".rs", ".go", ".java", ".cpp", ".md", ".rst", ".tsx", ".jsx", ".css", ".html", ".png",
-        ".svg",
-    ];
-    names::ends_with(path, &SOURCE)
-}
-
 /// A quick test, which every file of a project meets. The path is relative to the project.
 pub fn may_be_settings(path: &Path) -> bool {
-    if is_plain_source(path) {
+    if names::is_plain_source(path) {
         return names::ends_with(path, &["secrets.h", "credentials.h"]);
     }
     (format_of(path).is_some() || (has_no_type(path) && path.iter().count() <= MAX_SHARED_DEPTH))

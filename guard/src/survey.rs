@@ -78,7 +78,7 @@ impl Leads {
             Kind::File => {
                 is_agents_file(entry.path)
                     || settings_files::may_be_settings(entry.path)
-                    || (!settings_files::is_plain_source(entry.path) && names::is_manifest(entry.path))
+                    || (!names::is_plain_source(entry.path) && names::is_manifest(entry.path))
             }
             Kind::ClosedDir => !names::is_git(entry.path),
             kind => matches!(kind, Kind::Symlink | Kind::Special),

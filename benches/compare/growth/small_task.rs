@@ -25,7 +25,7 @@ pub fn run() {
         product.run_from_cli(root, AddedFile::PATH, &[])
     });
     sizes.compare("Later one-file CLI `run`", runs, Target::None);
-    let repaired = interleaved(15, &mut roots, |root| {
+    let repaired = interleaved(31, &mut roots, |root| {
         let right = fastrand::u64(..).to_string();
         let write = |content: &str| [Step::add_file(AddedFile::PATH, content), Step::say("Done.")];
         product.world.model.set_script([write("wrong"), write(&right)].concat());

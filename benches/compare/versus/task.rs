@@ -22,7 +22,7 @@ use crate::timing::{medians, timed};
 
 const STOCK: &str = "`codex exec -s workspace-write`";
 const ONE_PATCH_ROUNDS: usize = 15;
-const LONG_TASK_ROUNDS: usize = 7;
+const LONG_TASK_ROUNDS: usize = 11;
 const THINKING: Duration = Duration::from_secs(2);
 const PATCHES: usize = 10;
 const COMMANDS_PER_PATCH: usize = 3;
