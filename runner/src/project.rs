@@ -6,14 +6,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use changes::{Record, shown};
-use guard::{Terms, explain};
+use guard::{Guard, Reach, Terms, explain};
 use protocol::{Activity, ConfigDir, ErrorCode, Result, blocking, lists};
 use task::journal::{Entry, Journal};
 use task::turns::Seat;
 use task::{Evidence, Job, Kind, RunDir};
 use timeline::{Call, Closed, Finished, Occasion, Places, Start, Timeline};
 
-use crate::evidence;
+use crate::secrets::Secrets;
+use crate::{evidence, sandbox};
 
 /// How many of a step's changed paths its journal entry names.
 const MAX_JOURNALED_PATHS: usize = 50;
@@ -31,13 +32,14 @@ pub fn places(root: &std::path::Path, run: &RunDir) -> Places {
 
 impl Project {
     /// Classifies the project and saves what the subagent could change. It writes nothing there.
+    /// Also finds what the task can read outside the project, and the secrets in all that it can read.
     pub async fn save(
         job: Arc<Job>,
         config_dir: ConfigDir,
         run: RunDir,
         journal: Arc<Journal>,
         seat: Option<Arc<Seat>>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Reach, Secrets)> {
         blocking(move || {
             let root = &job.spec.workspace_root;
             let mut earlier = Vec::new();
@@ -62,7 +64,12 @@ impl Project {
                 cache_dir: &cache_dir,
                 earlier: &earlier,
             };
-            let timeline = Timeline::start(places(root, &run), &start)?;
+            let look_around = |guard: &Guard| -> Result<_> {
+                let reach = sandbox::find_reach(&job, &config_dir, &run, guard)?;
+                Secrets::find(&job, &config_dir, guard, &reach).map(|secrets| (reach, secrets))
+            };
+            let (timeline, around) = Timeline::start(places(root, &run), &start, look_around)?;
+            let (reach, secrets) = around?;
             if !timeline.inherited().is_empty() {
                 journal.append(Entry::ChainHasChanges);
                 if let Some(parent) = job.parent.as_ref().filter(|_| !job.spec.kind.calls_a_model()) {
@@ -73,7 +80,7 @@ impl Project {
                     journal.append(Entry::StandingFaults(faults));
                 }
             }
-            Ok(Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, seat })
+            Ok((Self { timeline: Arc::new(Mutex::new(Some(timeline))), journal, seat }, reach, secrets))
         })
         .await
     }

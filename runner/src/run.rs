@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use guard::Locks;
+use guard::{Locks, Reach};
 use protocol::{ConfigDir, Context, OrLog, Result, blocking};
 use task::journal::{Entry, FORMAT, Journal};
 use task::turns::Seat;
@@ -10,6 +10,7 @@ use task::{Capture, Ending, Job, Kind, RunDir, Stage};
 
 use crate::misspellings::{self, Moment};
 use crate::project::Project;
+use crate::secrets::Secrets;
 use crate::stop::Stop;
 use crate::supervise::Supervisor;
 use crate::turn_taking::TurnTaking;
@@ -66,7 +67,7 @@ async fn take_steps(job: Job, config_dir: &ConfigDir, run: &RunDir, supervisor: 
         saved = save => saved.map_err(|error| untouched(Ending::Failed(error))),
     };
     let carried = match saved {
-        Ok(project) => work_and_capture(&job, config_dir, run, supervisor, project, &turns).await,
+        Ok(saved) => work_and_capture(&job, config_dir, run, supervisor, saved, &turns).await,
         Err(carried) => carried,
     };
     turns.leave().await.or_log("leave the project");
@@ -82,10 +83,12 @@ async fn work_and_capture(
     config_dir: &ConfigDir,
     run: &RunDir,
     supervisor: &Supervisor,
-    project: Project,
+    (project, reach, secrets): (Project, Reach, Secrets),
     turns: &TurnTaking,
 ) -> Carried {
-    let ending = work(job, config_dir, run, supervisor, &project, turns).await.unwrap_or_else(Ending::Failed);
+    let ending = work(job, config_dir, run, supervisor, &project, (reach, secrets), turns)
+        .await
+        .unwrap_or_else(Ending::Failed);
     supervisor.end_processes().await;
     supervisor.journal.append(Entry::Stopped(ending.clone()));
     let is_read_only = job.spec.kind == Kind::Investigate;

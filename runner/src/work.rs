@@ -15,7 +15,7 @@ use crate::check::{Checked, Checker};
 use crate::misspellings::{self, Moment};
 use crate::parts::Parts;
 use crate::project::Project;
-use crate::sandbox::{self, Sandbox};
+use crate::sandbox::Sandbox;
 use crate::secrets::Secrets;
 use crate::supervise::Supervisor;
 use crate::turn::{FromGateway, Line, Subagent};
@@ -28,6 +28,7 @@ pub async fn work(
     run: &RunDir,
     supervisor: &Supervisor,
     project: &Project,
+    (reach, secrets): (Reach, Secrets),
     turns: &TurnTaking,
 ) -> Result<Ending> {
     let journal = &supervisor.journal;
@@ -37,7 +38,6 @@ pub async fn work(
     {
         journal.append(Entry::Thread(thread));
     }
-    let (reach, secrets) = look_around(job, config_dir, run, project).await?;
     let redactor = Arc::clone(&secrets.redactor);
     journal.mask_with(move |text| redactor.mask(text));
 
@@ -174,22 +174,6 @@ async fn inherit_conversation(
         }))
     })
     .await
-}
-
-/// Finds what the task can read outside its project, and the secrets in all that it can read.
-async fn look_around(
-    job: &Arc<Job>,
-    config_dir: &ConfigDir,
-    run: &RunDir,
-    project: &Project,
-) -> Result<(Reach, Secrets)> {
-    let (job, config_dir, run) = (Arc::clone(job), config_dir.clone(), run.clone());
-    let look = project.with(move |timeline| {
-        let reach = sandbox::find_reach(&job, &config_dir, &run, timeline.guard())?;
-        let secrets = Secrets::find(&job, &config_dir, timeline.guard(), &reach)?;
-        Ok((reach, secrets))
-    });
-    look.await
 }
 
 async fn connect(

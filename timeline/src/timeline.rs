@@ -43,7 +43,12 @@ pub struct Timeline {
 
 impl Timeline {
     /// Classifies the project and saves what the subagent could change. It writes nothing there.
-    pub fn start(places: Places, start: &Start) -> Result<Self> {
+    /// Saving waits for the disk, so `meanwhile` runs beside it.
+    pub fn start<T: Send>(
+        places: Places,
+        start: &Start,
+        meanwhile: impl FnOnce(&Guard) -> T + Send,
+    ) -> Result<(Self, T)> {
         let root = &places.root;
         let changed = changed_by_earlier(start.earlier).map_err(explain)?;
         let past = Past {
@@ -53,14 +58,16 @@ impl Timeline {
         };
         let (mut guard, tree) = Guard::plan(root, &start.terms, &past)?;
         let saves = guard.classification().saves(&tree);
-        let baseline =
-            changes::save(root, tree, &saves, MAX_SAVED_BYTES, start.cache_dir, &places.record_dir)
-                .map_err(explain)?;
+        let cache_dir = start.cache_dir;
+        let save = || changes::save(root, tree, &saves, MAX_SAVED_BYTES, cache_dir, &places.record_dir);
+        let (baseline, done_meanwhile) = rayon::join(save, || meanwhile(&guard));
+        let baseline = baseline.map_err(explain)?;
         drop(saves);
         guard.lock_unsaved(baseline.unreadable())?;
         guard.store(&places.guard_file)?;
 
-        Ok(Self { authored: past.authored, inherited: past.changed, ..Self::open(places, guard, baseline)? })
+        let timeline = Self::open(places, guard, baseline)?;
+        Ok((Self { authored: past.authored, inherited: past.changed, ..timeline }, done_meanwhile))
     }
 
     /// Takes over from a runner that died. `None` if it never got as far as the subagent.

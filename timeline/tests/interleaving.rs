@@ -185,7 +185,7 @@ fn play(seed: u64, may_overlap: bool) -> usize {
         cache_dir: &temp.path().join("cache"),
         earlier: &[],
     };
-    let mut timeline = Timeline::start(places, &start).unwrap();
+    let mut timeline = Timeline::start(places, &start, |_| ()).unwrap().0;
     let steps = game.random.u32(1..9);
     (1..=steps).for_each(|step| game.play_step(&mut timeline, step));
     let records = [timeline.finish().unwrap().record];

@@ -91,7 +91,7 @@ pub fn start_timeline(root: &Path, scope: &str, store: &Path) -> (Timeline, Temp
         cache_dir: &store.join("cache"),
         earlier: &[],
     };
-    (Timeline::start(places, &start).unwrap(), run)
+    (Timeline::start(places, &start, |_| ()).unwrap().0, run)
 }
 
 /// Does what a runner does to the files before and after the subagent's turn.

@@ -126,7 +126,8 @@ impl Guard {
 
         // A link or a manifest that the subagent wrote must not open anything to its follow-up.
         let is_persons = |path: &Path| !past.changed.contains(path.strip_prefix(root).unwrap_or(path));
-        let mut leads = Leads::of(&tree);
+        let (mut leads, survey_age) =
+            rayon::join(|| Leads::of(&tree), || Some(SurveyAge::of(root, &tree, began)));
         leads.links.retain(|link| is_persons(link));
         leads.manifests.retain(|manifest| is_persons(manifest));
         leads.dependency_dirs.retain(|dir| plan.closed.get(dir) == Some(&Closed::Dependencies));
@@ -153,7 +154,6 @@ impl Guard {
             lapses: Lapses::default(),
             planned_at: began,
         };
-        let survey_age = Some(SurveyAge::of(root, &tree, began));
         Ok((
             Self {
                 stored,
