@@ -115,7 +115,7 @@ impl Timeline {
         };
         let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
         if !tracker.marker().is_empty() {
-            timeline.window = postcard::from_bytes(tracker.marker()).context("read the last checkpoint")?;
+            timeline.window = Window::from_marker(tracker.marker()).context("read the last checkpoint")?;
         }
         for (path, is_own) in tracker.edited().filter(|(path, _)| timeline.guard.is_credential(path)) {
             if is_own { &mut timeline.authored } else { &mut timeline.foreign }.insert(path.to_owned());
@@ -291,7 +291,7 @@ impl Timeline {
         let mut newly_followed = self.paths_to_follow(&next);
         newly_followed.retain(|path| self.followed.insert(path.clone()));
         newly_followed.iter().for_each(|path| tracker.follow(path));
-        let marker = postcard::to_stdvec(&next).context("log a checkpoint")?;
+        let marker = next.to_marker().context("log a checkpoint")?;
         let checkpoint = self.checkpoint(is_last);
         let reconsider = |(seen, attribution): (&Seen, Attribution)| {
             // A file that is only now being followed may have changed in any window.

@@ -53,6 +53,7 @@ pub struct Window {
     patched: BTreeSet<OsString>,
     pub heads: BTreeMap<String, HeadStamp>,
     /// Set while the model thinks and a command is still alive.
+    #[serde(skip)]
     pub left_running: Option<LeftRunning>,
 }
 
@@ -67,6 +68,21 @@ impl Window {
             heads: BTreeMap::new(),
             left_running: None,
         }
+    }
+
+    /// Its form in the log: the window, then the commands that are left running, if there are any.
+    pub fn to_marker(&self) -> postcard::Result<Vec<u8>> {
+        let marker = postcard::to_stdvec(self)?;
+        match &self.left_running {
+            Some(commands) => postcard::to_extend(commands, marker),
+            None => Ok(marker),
+        }
+    }
+
+    pub fn from_marker(marker: &[u8]) -> postcard::Result<Self> {
+        let (window, rest) = postcard::take_from_bytes(marker)?;
+        let left_running = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?;
+        Ok(Self { left_running, ..window })
     }
 
     /// The window in which these calls run. Commands of this window that are still alive go on in it.
