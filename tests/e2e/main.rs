@@ -24,6 +24,7 @@ mod llama_cpp;
 mod main_job;
 mod models_seat;
 mod money;
+#[cfg(target_os = "linux")]
 mod moved_locks;
 mod output;
 mod plugin;

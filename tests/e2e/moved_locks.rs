@@ -15,7 +15,6 @@ fn world_with_docs() -> World {
     world
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn what_the_subagent_writes_where_a_locked_path_was_is_its_own() {
     let world = world_with_docs();
@@ -109,7 +108,6 @@ fn a_directory_moved_into_the_scope_during_a_command_stays_the_persons_and_keeps
     }
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn with_a_sandbox_for_each_command_a_new_turn_follows_a_removed_lock() {
     let world = world_with_docs();
