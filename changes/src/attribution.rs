@@ -46,7 +46,7 @@ pub enum Doubt {
     Unsaved,
     /// It changed after the last sign of life from the runner.
     RunnerDied,
-    /// It is the only copy of a file that has left a place where it was not saved.
+    /// It may be the only copy of a file that has left a place where it was not saved.
     Moved,
     /// It changed while the model thought, and a command that was left running was busy.
     LeftRunning,

@@ -21,6 +21,13 @@ pub struct Entry<'a> {
     pub(crate) stat: &'a Stat,
 }
 
+impl Entry<'_> {
+    /// Zero for a file of which a partial scan has taken only the name.
+    pub fn inode(&self) -> u64 {
+        self.stat.inode
+    }
+}
+
 /// The `lstat` of everything under a root. The root itself is no entry.
 #[derive(Clone, Debug)]
 pub struct Tree {

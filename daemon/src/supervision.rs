@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use guard::Territory;
 use jiff::Timestamp;
+use process::RecordedProcesses;
 use protocol::{ConfigDir, Context, ErrorCode, OrLog, Result, TaskId, blocking};
 use task::journal::{Reader, read_state};
 use task::link::{Command, Link, News, live_tasks};
@@ -169,7 +170,7 @@ impl Supervisor {
                         created_at: Timestamp::now(),
                     });
                 }
-                _ => self.end_sandbox_and_remove_socket(id, &state).await,
+                _ => self.end_sandbox_and_remove_socket(id, state.processes).await,
             }
         }
         Ok(found)
@@ -223,15 +224,14 @@ impl Supervisor {
             db::keep_trying(commit).await;
         }
         // The socket goes first: once the task is no longer live, a late capture may bind a new one.
-        self.end_sandbox_and_remove_socket(id, &task.with_state(State::clone)).await;
+        self.end_sandbox_and_remove_socket(id, task.with_state(|state| state.processes.clone())).await;
         self.live.remove(id);
         self.task_ended.notify_one();
     }
 
     /// The runner ends its frozen sandbox after it has given the result, and may be killed in between.
     /// For as long as the socket is there, the next daemon knows to do this too.
-    async fn end_sandbox_and_remove_socket(&self, task: TaskId, state: &State) {
-        let processes = state.processes.clone();
+    async fn end_sandbox_and_remove_socket(&self, task: TaskId, processes: RecordedProcesses) {
         blocking(move || Ok(processes.end_members(task))).await.or_log("end a task's sandbox");
         self.remove_socket(task).await;
     }

@@ -1,7 +1,7 @@
-//! Tells from its time of change whether a file or a directory needs another look.
+//! Tells from its times whether a file or a directory needs another look.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -29,6 +29,11 @@ pub fn changed_among<'a>(
         has_changed_at(opened.as_fd(), OsStr::from_bytes(relative.unwrap_or(path)).as_ref(), since)
     });
     changed.cloned().collect()
+}
+
+/// When a file was made, which no rename or edit alters. On a volume that does not keep that, its last write stands in.
+pub fn birth_time(file: &Metadata) -> Option<SystemTime> {
+    file.created().or_else(|_| file.modified()).ok()
 }
 
 pub fn has_changed(path: &Path, since: SystemTime) -> bool {

@@ -23,9 +23,10 @@ mod territory;
 mod tests;
 mod widening;
 
+pub use change_times::birth_time;
 pub use credentials::is_credential;
 pub use git::HeadStamp;
-pub use guard::{Guard, Move, Past, Place, Terms};
+pub use guard::{Guard, HiddenFiles, Move, Past, Place, Terms};
 pub use limits::{MAX_ENTRIES, MAX_SAVED_BYTES, explain};
 pub use names::{CODEX_PROTECTED, is_dependency_dir};
 pub use outside::{IN_CACHE_DIRS, Reach, Surroundings, TOOLCHAIN_HOME_VARS, gradle_mirror_scripts};

@@ -61,7 +61,7 @@ pub fn ends_with(path: &Path, endings: &[&str]) -> bool {
     endings.iter().any(|ending| before(path, ending).is_some())
 }
 
-/// Most files of a project pass this test, which spares them the slower ones.
+/// Most files of a project pass this test, which spares them the slower ones. An ending in capitals takes the slow way.
 #[inline]
 pub fn is_plain_source(path: &Path) -> bool {
     let bytes = path.as_os_str().as_encoded_bytes();

@@ -3,7 +3,7 @@
 //! The profile is in inverse form: the root is writable and what must not change is read-only. That
 //! is the only form in which single files, `sed -i` and paths that don't exist yet all work.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use changes::Kind;
@@ -44,6 +44,14 @@ pub struct Profile {
     pub host_socket: Option<PathBuf>,
 }
 
+impl Profile {
+    /// Whether both lock and hide the same paths of the project.
+    pub fn protects_the_same_as(&self, other: &Self) -> bool {
+        let protects = |(_, access): &(&String, &Access)| **access != Access::Write;
+        self.inside.iter().filter(protects).eq(other.inside.iter().filter(protects))
+    }
+}
+
 /// What the entries depend on, besides the plan.
 #[derive(Clone, Copy)]
 pub struct Conditions<'a> {
@@ -55,14 +63,18 @@ pub struct Conditions<'a> {
     pub kind_now: &'a dyn Fn(&Path) -> Option<Kind>,
 }
 
+/// A mount needs something to sit on, and cannot sit on a symlink. Seatbelt's rule for a missing path is harmless.
+pub fn can_be_protected(platform: Platform, kind: Option<Kind>) -> bool {
+    match kind {
+        Some(kind) => kind != Kind::Symlink,
+        None => platform == Platform::MacOs,
+    }
+}
+
 /// The project's entries.
 pub fn entries(plan: &Plan, conditions: Conditions) -> Result<Entries> {
     let Conditions { platform, occupant, readable, kind_now } = conditions;
-    // A mount needs something to sit on, and cannot sit on a symlink. Seatbelt's rule for a missing path is harmless.
-    let mountable = |path: &&PathBuf| match kind_now(path) {
-        Some(kind) => kind != Kind::Symlink,
-        None => platform == Platform::MacOs,
-    };
+    let mountable = |path: &&PathBuf| can_be_protected(platform, kind_now(path));
     let root = if plan.is_locked(Path::new("")) { Access::Read } else { Access::Write };
     let link = CODEX_PROTECTED.iter().find(|name| kind_now(name.as_ref()) == Some(Kind::Symlink));
     if let Some(link) = link.filter(|_| platform == Platform::Linux && root == Access::Write) {
@@ -86,7 +98,11 @@ pub fn entries(plan: &Plan, conditions: Conditions) -> Result<Entries> {
         }
     }
     let mut globs = Vec::new();
-    for credential in plan.credentials.union(&plan.late_credentials).filter(mountable) {
+    let credentials: BTreeSet<PathBuf> = plan.credentials.union(&plan.late_credentials).cloned().collect();
+    // A hidden directory's entry covers what is in it.
+    let is_covered =
+        |path: &Path| path.ancestors().skip(1).any(|dir| credentials.contains(dir) && !readable(dir));
+    for credential in credentials.iter().filter(|path| !is_covered(path)).filter(mountable) {
         let may_read = occupant == Occupant::Check
             || readable(credential)
             || plan.tracked_credentials.contains(credential);
@@ -114,7 +130,9 @@ pub fn entries(plan: &Plan, conditions: Conditions) -> Result<Entries> {
     if platform == Platform::Linux {
         let pins = protected.iter().flat_map(|path| path.ancestors().skip(1));
         for pin in pins.filter(|dir| !dir.as_os_str().is_empty() && !plan.is_locked(dir)) {
-            set(pin, Access::Write);
+            if let Some(pin) = names::literal(pin) {
+                entries.entry(pin.to_owned()).or_insert(Access::Write);
+            }
         }
     }
     entries.extend(globs.into_iter().map(|glob| (glob, Access::Deny)));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use changes::{Record, shown};
-use guard::{Guard, Reach, Terms, explain};
+use guard::{Guard, HiddenFiles, Reach, Terms, explain};
 use protocol::{Activity, ConfigDir, ErrorCode, Result, blocking, lists};
 use task::journal::{Entry, Journal};
 use task::turns::Seat;
@@ -63,6 +63,7 @@ impl Project {
                 },
                 cache_dir: &cache_dir,
                 earlier: &earlier,
+                hidden_files: hidden_by_earlier(&job, &config_dir)?,
             };
             let look_around = |guard: &Guard| -> Result<_> {
                 let reach = sandbox::find_reach(&job, &config_dir, &run, guard)?;
@@ -187,6 +188,16 @@ impl Project {
         })
         .await
     }
+}
+
+/// What the latest task of the chain to have planned its sandbox has hidden.
+fn hidden_by_earlier(job: &Job, config_dir: &ConfigDir) -> Result<HiddenFiles> {
+    for task in job.parent.iter().flat_map(|parent| parent.chain.iter().rev()) {
+        if let Some(files) = HiddenFiles::load(&RunDir::new(config_dir, *task).guard())? {
+            return Ok(files);
+        }
+    }
+    Ok(HiddenFiles::default())
 }
 
 /// This blocks.

@@ -24,7 +24,7 @@ pub const NUDGE_AFTER_ANNOUNCEMENT: &str = "You said what you would do next, but
 pub const LOOP_WARNING: &str = "You keep making the same calls and getting the same results, and no file changes. Try something \
     different, or end with your summary and a NEEDS: line. If you repeat them again, the task is stopped.\n\n";
 
-pub const SANDBOX_RENEWED: &str = "Someone moved or removed read-only files, so your sandbox was renewed. If your last step failed \
+pub const SANDBOX_RENEWED: &str = "Someone changed which files are protected, so your sandbox was renewed. If your last step failed \
     because of that, repeat it. Then go on.\n\n";
 
 /// The first message of a task.

@@ -45,7 +45,7 @@ impl Secrets {
                         guard.hide_new_credential(&path);
                     }
                 }
-                Ok(())
+                timeline.follow_hidden_files()
             })
             .await
     }

@@ -106,6 +106,7 @@ fn no_leak_from_ignored_files_with_other_names() {
         (".secrets", "A=§\n"),
         ("credentials.csv", "User name,Secret access key\nme,§\n"),
         ("src/secrets.h", "#define WIFI_PASSWORD \"§\"\n"),
+        ("lib/Credentials.H", "#define WIFI_PASSWORD \"§\"\n"),
         ("Secrets.swift", "let apiKey = \"§\"\n"),
         ("secrets.ps1", "$env:API_TOKEN = \"§\"\n"),
         (".flaskenv", "DB_PASSWORD=¶\n"),

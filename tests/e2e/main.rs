@@ -25,6 +25,8 @@ mod main_job;
 mod models_seat;
 mod money;
 #[cfg(target_os = "linux")]
+mod moved_credentials;
+#[cfg(target_os = "linux")]
 mod moved_locks;
 mod output;
 mod plugin;

@@ -22,8 +22,8 @@ fn what_the_subagent_writes_where_a_locked_path_was_is_its_own() {
     let steps = vec![Step::shell("echo x > README; echo A=1 > .env"), Step::add_file("docs/new", "x")];
     let result = with_a_pause(&world, "true", "rm -r docs README .env", steps);
     assert_eq!(result["out_of_scope"], json!([".env", "README", "docs/new"]), "{result:#}");
-    assert_eq!(world.shim().ask("revert_task", id(&result)).ok()["skipped"], json!([".env"]));
-    assert_eq!(world.sh("ls"), "src\n");
+    world.shim().ask("revert_task", id(&result)).ok();
+    assert_eq!(world.sh("ls -A"), "src\n");
 }
 
 #[test]
@@ -116,4 +116,46 @@ fn with_a_sandbox_for_each_command_a_new_turn_follows_a_removed_lock() {
     let steps = vec![Step::shell("true"), Step::shell("test -e docs || echo new > src/a")];
     with_a_pause(&world, "true", "mv docs manual", steps);
     assert_eq!(world.read("src/a"), "new\n");
+}
+
+#[test]
+fn with_a_sandbox_for_each_command_a_new_turn_follows_whatever_else_was_mounted() {
+    for removed in ["docs/.env", "node_modules", "src/vendor"] {
+        let world = world_with_docs();
+        world.configure("sandbox_per_command = true");
+        world.write("docs/.env", "A=1\n");
+        world.write("node_modules/m.js", "module\n");
+        world.sh("git init -q src/vendor");
+        let steps = vec![Step::shell("true"), Step::shell(format!("test -e {removed} || echo new > src/a"))];
+        with_a_pause(&world, "true", &format!("rm -rf {removed}"), steps);
+        assert_eq!(world.read("src/a"), "new\n", "{removed}");
+    }
+}
+
+#[test]
+fn what_the_person_moves_into_the_scope_during_a_command_outlasts_a_revert() {
+    let world = world_with_docs();
+    world.sh("echo download > ../download; mkdir notes; echo old > notes/old; sleep 0.05");
+    let moves = "mv docs/a src/draft; mv docs/v1 src; echo more >> README; mv README ../download src
+        echo new > notes/new; mv notes src";
+    let result = around_a_command(&world, "true", moves, "true");
+    assert_eq!(
+        result["uncertain"],
+        json!(["src/download", "src/draft", "src/v1/a", "src/v1/b"]),
+        "{result:#}"
+    );
+    world.shim().ask("revert_task", id(&result)).ok();
+    for file in ["draft", "v1/a", "v1/b", "README", "download", "notes/old", "notes/new"] {
+        assert!(world.has(&format!("src/{file}")), "{file}: {result:#}");
+    }
+}
+
+#[test]
+fn dependencies_and_git_data_that_were_just_changed_stay_locked_under_a_new_name() {
+    let world = world_with_docs();
+    world.write("node_modules/m.js", "module\n");
+    world.sh("git init -q");
+    let person = "touch node_modules/new .git/new; mv node_modules old; mv .git git.bak";
+    with_a_pause(&world, "true", person, vec![Step::shell("rm old/m.js git.bak/HEAD")]);
+    assert!(world.has("old/m.js") && world.has("git.bak/HEAD"));
 }

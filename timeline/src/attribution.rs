@@ -221,6 +221,15 @@ mod tests {
     }
 
     #[test]
+    fn after_a_crash_no_change_beside_a_command_that_was_left_running_is_certain() {
+        let window = crate::window::Window::new(WindowKind::Command, changes::StepNumber(1));
+        let marker = window.leaving_running(&["echo a >> a; sleep 600".into()]).to_marker().unwrap();
+        let commands = crate::window::Window::from_marker(&marker).unwrap().left_running.unwrap();
+        let now = Some(std::time::SystemTime::now());
+        assert_eq!(commands.attribute(at(Place::Scope), now, true), Uncertain(Doubt::LeftRunning));
+    }
+
+    #[test]
     fn a_binary_that_others_also_wrote_is_never_the_subagents_for_sure() {
         for attribution in [Named, InScope, OutOfScope, Ignored] {
             assert!(matches!(

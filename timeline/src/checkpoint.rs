@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use changes::{Attribution, CLOCK_LAG, Coverage, Kind, MAX_TEXT_BYTES, Rules, Seen};
-use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Move, Place, Territory};
+use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Place, Territory};
 
 use crate::attribution::{Facts, attribute};
+use crate::moves::Moves;
 use crate::naming;
 use crate::window::{Window, WindowKind};
 
@@ -94,7 +95,7 @@ impl Checkpoint<'_> {
     }
 
     /// `changes` are sorted by path, so parents come first.
-    pub fn attribute(&self, changes: &[Seen], moves: &[Move]) -> Vec<Attribution> {
+    pub fn attribute(&self, changes: &[Seen], moves: &Moves) -> Vec<Attribution> {
         let Self { guard, window, .. } = *self;
         let root = guard.root();
         let heads = if changes.is_empty() || window.heads.is_empty() {
@@ -115,7 +116,7 @@ impl Checkpoint<'_> {
         let patched_dirs: HashSet<&Path> =
             window.patched().flat_map(|path| path.ancestors().skip(1)).collect();
 
-        let moved_in: HashSet<&Path> = moves.iter().map(|it| it.to.as_path()).collect();
+        let moved_in: HashSet<&Path> = moves.of_locks.iter().map(|it| it.to.as_path()).collect();
         let mut named_dirs: HashSet<&Path> = HashSet::new();
         let mut attributions = Vec::with_capacity(changes.len());
         for seen in changes {
@@ -146,7 +147,8 @@ impl Checkpoint<'_> {
                 is_patched,
                 is_named,
                 is_plainly_written,
-                is_moved_from_unsaved: seen.is_moved_from_unsaved,
+                is_moved_from_unsaved: seen.is_moved_from_unsaved
+                    || (!is_named && !is_patched && lies_in(seen.path, &moves.from_unwatched)),
                 is_where_a_lock_was: !is_dir && guard.was_locked_until_removed(seen.path),
                 was_own: seen.was_own
                     || (window.kind == WindowKind::Check
@@ -168,10 +170,9 @@ impl Checkpoint<'_> {
                         || is_plainly_written
                         || plan.allows(seen.path)
                         || plan.scope().leads_through(seen.path));
-            let was_moved_in = !moved_in.is_empty()
+            let was_moved_in = (lies_in(seen.path, &moved_in) || guard.is_renamed_credential(seen.path))
                 && !is_patched
-                && !is_plainly_written
-                && seen.path.ancestors().any(|part| moved_in.contains(part));
+                && !is_plainly_written;
             attributions.push(match &window.left_running {
                 _ if is_a_siblings || was_moved_in => attribute(WindowKind::Idle, facts),
                 Some(commands) => {
@@ -183,4 +184,9 @@ impl Checkpoint<'_> {
         }
         attributions
     }
+}
+
+/// Whether the path is one of `paths`, or is below one.
+fn lies_in(path: &Path, paths: &HashSet<&Path>) -> bool {
+    !paths.is_empty() && path.ancestors().any(|part| paths.contains(part))
 }

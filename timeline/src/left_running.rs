@@ -15,16 +15,14 @@ use crate::window::WindowKind;
 pub struct LeftRunning {
     pub(crate) mentions: Mentions,
     /// When they may have done any input or output.
-    #[serde(skip, default = "all_along")]
+    #[serde(skip)]
     busy: Vec<Range<SystemTime>>,
+    /// A runner that takes over after a crash does not know when they were busy.
+    #[serde(skip)]
+    pub(crate) were_unobserved: bool,
     /// Those that end by themselves were a job that took long, and no server.
     #[serde(skip)]
     pub has_ended: bool,
-}
-
-/// A runner that takes over after a crash does not know when they were busy.
-fn all_along() -> Vec<Range<SystemTime>> {
-    vec![SystemTime::UNIX_EPOCH..SystemTime::now()]
 }
 
 impl LeftRunning {
@@ -45,11 +43,12 @@ impl LeftRunning {
         let was_busy = |time: &Range<SystemTime>| {
             changed_at.is_none_or(|at| time.start <= at + CLOCK_LAG && at <= time.end)
         };
-        if !self.busy.iter().any(was_busy) {
+        if !self.were_unobserved && !self.busy.iter().any(was_busy) {
             return attribute(WindowKind::Idle, facts);
         }
+        let is_theirs = !self.were_unobserved && (self.has_ended || is_target);
         match attribute(WindowKind::Command, facts) {
-            found if self.has_ended || is_target || !found.is_in_diff() => found,
+            found if is_theirs || !found.is_in_diff() => found,
             _ => Attribution::Uncertain(Doubt::LeftRunning),
         }
     }

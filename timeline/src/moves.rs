@@ -1,29 +1,40 @@
-//! Finds the protected paths that have been renamed. The subagent cannot rename them, so someone else has.
+//! Finds what has been moved to its path during a window, and was not made there.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::SystemTime;
 
-use changes::{CLOCK_LAG, Kind, Seen};
-use guard::{Guard, Move, Place};
+use changes::{CLOCK_LAG, Seen};
+use guard::{Guard, Move, Place, birth_time};
+
+#[derive(Default)]
+pub struct Moves<'a> {
+    /// The subagent cannot rename a locked path, so someone else has.
+    pub of_locks: Vec<Move>,
+    /// What has come from where checkpoints do not look: a locked directory, output, or outside the project.
+    pub from_unwatched: HashSet<&'a Path>,
+}
 
 /// `since` is when the checkpoint before was taken.
-pub fn of_protected_paths(changes: &[Seen], guard: &Guard, since: SystemTime) -> Vec<Move> {
+pub fn find<'a>(changes: &[Seen<'a>], guard: &Guard, since: SystemTime) -> Moves<'a> {
     let replaced = changes.iter().filter(|seen| seen.inode != seen.inode_before);
-    let is_protected = |seen: &&Seen| guard.place(seen) == Place::Locked || guard.hides(seen.path);
-    let left: HashMap<u64, &Path> = (replaced.clone().filter(|seen| seen.inode_before.is_some()))
-        .filter(is_protected)
-        .filter_map(|seen| Some((seen.inode_before?, seen.path)))
-        .collect();
+    let left: HashMap<u64, &Seen> =
+        replaced.clone().filter_map(|seen| Some((seen.inode_before?, seen))).collect();
+    // A new file is often given the inode of one that has just been deleted.
+    let is_old = |path: &Path| {
+        let born_at = guard.root().join(path).symlink_metadata().ok().as_ref().and_then(birth_time);
+        born_at.is_some_and(|at| at + CLOCK_LAG < since)
+    };
 
-    let mut moves = Vec::new();
+    let mut moves = Moves::default();
     for seen in replaced {
-        let Some(from) = seen.inode.and_then(|inode| left.get(&inode)) else { continue };
-        // A new file is often given the inode of one that has just been deleted.
-        let is_old = seen.written_at.is_some_and(|at| at + CLOCK_LAG < since);
-        let is_same_dir = seen.after.is_some_and(Kind::is_dir) && from.file_name() == seen.path.file_name();
-        if is_old || is_same_dir {
-            moves.push(Move { from: from.to_path_buf(), to: seen.path.to_owned() });
+        let Some(inode) = seen.inode else { continue };
+        match left.get(&inode) {
+            Some(from) if guard.place(from) == Place::Locked && is_old(seen.path) => {
+                moves.of_locks.push(Move { from: from.path.to_owned(), to: seen.path.to_owned() });
+            }
+            None if is_old(seen.path) => drop(moves.from_unwatched.insert(seen.path)),
+            _ => {}
         }
     }
     moves

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use changes::{Record, StepNumber};
-use guard::{Guard, Terms};
+use guard::{Guard, HiddenFiles, Terms};
 
 /// Where a task's files are.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Start<'a> {
     pub cache_dir: &'a Path,
     /// The records of the tasks that this one continues, oldest first.
     pub earlier: &'a [Record],
+    /// Those of the latest of them.
+    pub hidden_files: HiddenFiles,
 }
 
 /// How much a runner that takes over can rely on what the last one logged.

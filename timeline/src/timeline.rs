@@ -55,6 +55,7 @@ impl Timeline {
             is_follow_up: !start.earlier.is_empty(),
             authored: authored_credentials(root, start.earlier),
             changed,
+            hidden_files: start.hidden_files.clone(),
         };
         let (mut guard, tree) = Guard::plan(root, &start.terms, &past)?;
         let saves = guard.classification().saves(&tree);
@@ -82,6 +83,8 @@ impl Timeline {
         let is_window_unknown = !logs_windows || matches!(recovery, Recovery::AfterReboot);
         if is_window_unknown && timeline.window.kind != WindowKind::Command {
             timeline.window = Window::new(WindowKind::Command, timeline.window.next_step());
+            // Otherwise each new file would seem older than the window.
+            timeline.window.opened_at = SystemTime::UNIX_EPOCH;
         }
         timeline.past = vec![(SystemTime::UNIX_EPOCH, WindowKind::Command)];
         timeline.trusted_until = match recovery {
@@ -153,6 +156,14 @@ impl Timeline {
     pub fn find_new_credentials(&mut self) -> Result<()> {
         self.guard.find_new_credentials(&self.authored)?;
         self.touched.extend(self.guard.late_credentials().cloned());
+        self.follow_hidden_files()
+    }
+
+    /// Hides the new names of the hidden files that others have renamed.
+    pub fn follow_hidden_files(&mut self) -> Result<()> {
+        if self.guard.follow_hidden_files()? {
+            self.guard.store(&self.places.guard_file)?;
+        }
         Ok(())
     }
 
@@ -287,6 +298,7 @@ impl Timeline {
 
     /// Takes the checkpoint between the current window and `next`.
     fn close(&mut self, mut next: Window, is_last: bool) -> Result<Closed> {
+        self.follow_hidden_files()?;
         let mut tracker = self.take_tracker()?;
         let mut newly_followed = self.paths_to_follow(&next);
         newly_followed.retain(|path| self.followed.insert(path.clone()));
@@ -302,10 +314,12 @@ impl Timeline {
                 self.doubt_if_late(seen, attribution)
             }
         };
-        let mut moves = Vec::new();
+        let mut moved_locks = Vec::new();
         let attribute = |changes: &[Seen]| {
-            moves = moves::of_protected_paths(changes, &self.guard, self.window.opened_at);
-            changes.iter().zip(checkpoint.attribute(changes, &moves)).map(reconsider).collect()
+            let moves = moves::find(changes, &self.guard, self.window.opened_at);
+            let attributions = checkpoint.attribute(changes, &moves);
+            moved_locks = moves.of_locks;
+            changes.iter().zip(attributions).map(reconsider).collect()
         };
         let changes = tracker
             .checkpoint(Extent::Watched, &checkpoint, self.window.step_of_edits(), attribute, marker)
@@ -315,15 +329,17 @@ impl Timeline {
             self.look_at_unwatched(&mut tracker, Extent::Output)?;
         }
         self.tracker = Some(tracker);
-        if self.guard.follow_locks(&changes, moves) {
+        for change in &changes {
+            if self.guard.is_credential(&change.path) {
+                self.note_author_of_credential(change);
+            }
+        }
+        if self.guard.follow_locks(&changes, moved_locks) {
             self.guard.store(&self.places.guard_file)?;
         }
 
         let mut closed = Closed { step: self.window.step, changed: Vec::new() };
         for change in changes {
-            if self.guard.is_credential(&change.path) {
-                self.note_author_of_credential(&change);
-            }
             self.touched.extend(change.is_file.then(|| change.path.clone()));
             if change.attribution.is_in_diff() && change.is_file {
                 closed.changed.push(change.path);
@@ -340,6 +356,10 @@ impl Timeline {
             matches!(change.attribution, Attribution::Patched | Attribution::Named) && change.is_saved;
         if is_subagents {
             self.authored.insert(change.path.clone());
+            self.guard.forget_credential(&change.path);
+        } else if change.is_gone {
+            self.authored.remove(&change.path);
+            self.foreign.remove(&change.path);
         } else {
             self.authored.remove(&change.path);
             self.foreign.insert(change.path.clone());

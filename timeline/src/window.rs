@@ -81,7 +81,11 @@ impl Window {
 
     pub fn from_marker(marker: &[u8]) -> postcard::Result<Self> {
         let (window, rest) = postcard::take_from_bytes(marker)?;
-        let left_running = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?;
+        let mut left_running: Option<LeftRunning> =
+            (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?;
+        if let Some(commands) = &mut left_running {
+            commands.were_unobserved = true;
+        }
         Ok(Self { left_running, ..window })
     }
 

@@ -184,6 +184,7 @@ fn play(seed: u64, may_overlap: bool) -> usize {
         },
         cache_dir: &temp.path().join("cache"),
         earlier: &[],
+        hidden_files: Default::default(),
     };
     let mut timeline = Timeline::start(places, &start, |_| ()).unwrap().0;
     let steps = game.random.u32(1..9);

@@ -90,6 +90,7 @@ pub fn start_timeline(root: &Path, scope: &str, store: &Path) -> (Timeline, Temp
         },
         cache_dir: &store.join("cache"),
         earlier: &[],
+        hidden_files: Default::default(),
     };
     (Timeline::start(places, &start, |_| ()).unwrap().0, run)
 }

@@ -21,6 +21,9 @@ use crate::stat::Stat;
 use crate::tree::{bytes_of, path_of, split};
 use crate::{Baseline, Error, Kind, format1, stored};
 
+/// One nanosecond after the epoch, which no real file has. Zero would mean unexamined.
+const IMPOSSIBLE_CTIME: i64 = 1;
+
 /// One entry of a directory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Known {
@@ -112,10 +115,10 @@ impl Dir {
         self.listed.is_some_and(|listed| lstat(&root.fd, path) == Ok(listed))
     }
 
-    /// Makes each unexamined file count as changed, by giving it a time that no real file has.
+    /// Makes each unexamined file count as changed.
     fn distrust_unexamined(&mut self) {
         for entry in self.entries.iter_mut().filter(|entry| entry.stat.is_unexamined()) {
-            entry.stat.ctime = 1;
+            entry.stat.ctime = IMPOSSIBLE_CTIME;
         }
     }
 

@@ -122,10 +122,17 @@ impl Tracker {
             }
             let was_a_file = before.is_file_or_symlink();
             let is_file = was_a_file || after.is_file_or_symlink();
-            let is_saved = after.is_restorable();
+            let (is_gone, is_saved) = (after == State::Absent, after.is_restorable());
             let edit = Edit { step, attribution, before, after, origin, stamp, seen_at };
             frame.changes.push(Logged { path: bytes_of(&finding.path).to_vec(), edit, now: finding.now });
-            changed.push(Attributed { path: finding.path, attribution, is_file, was_a_file, is_saved });
+            changed.push(Attributed {
+                path: finding.path,
+                attribution,
+                is_file,
+                was_a_file,
+                is_gone,
+                is_saved,
+            });
         }
         self.writer.flush()?;
         self.log.append(&frame)?;

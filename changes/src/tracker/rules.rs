@@ -91,6 +91,7 @@ pub struct Attributed {
     pub is_file: bool,
     /// One was there before the change.
     pub was_a_file: bool,
+    pub is_gone: bool,
     /// What is there now could be restored.
     pub is_saved: bool,
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use changes::{Attributed, Kind};
+use changes::Attributed;
 use serde::{Deserialize, Serialize};
 
 use super::Guard;
@@ -14,6 +14,7 @@ use crate::credentials::is_credential;
 use crate::names;
 use crate::plan::lossless_paths;
 use crate::platform::Platform;
+use crate::profile::can_be_protected;
 use crate::scope::is_within_any;
 use crate::survey::{Closed, kind_at};
 
@@ -22,10 +23,10 @@ use crate::survey::{Closed, kind_at};
 pub struct Lapses {
     locks: BTreeSet<PathBuf>,
     #[serde(with = "lossless_paths")]
-    credentials: BTreeSet<PathBuf>,
+    pub(super) credentials: BTreeSet<PathBuf>,
 }
 
-/// A rename of a locked or hidden path.
+/// A rename of a locked path.
 pub struct Move {
     pub from: PathBuf,
     pub to: PathBuf,
@@ -43,13 +44,7 @@ impl Guard {
                 has_changed |= self.drop_lock_if_gone(path) || self.lock_again(path);
             }
         }
-        self.has_new_plan |= has_changed;
         has_changed
-    }
-
-    /// Whether [`Guard::follow_locks`] has changed the plan since the last call.
-    pub fn take_has_new_plan(&mut self) -> bool {
-        std::mem::take(&mut self.has_new_plan)
     }
 
     pub fn was_locked_until_removed(&self, path: &Path) -> bool {
@@ -57,31 +52,16 @@ impl Guard {
         credentials.contains(path) || (is_within_any(path, locks) && !self.stored.plan.allows(path))
     }
 
-    /// Whether it is one of [`Guard::hidden_credentials`].
-    pub fn hides(&self, path: &Path) -> bool {
-        let plan = &self.stored.plan;
-        (plan.credentials.contains(path) || plan.late_credentials.contains(path))
-            && !plan.tracked_credentials.contains(path)
-    }
-
-    /// Ordinary files are saved under their new names. These kinds never are.
+    /// Ordinary files are saved under their new names. Dependencies and Git's data never are.
     fn protect_new_name(&mut self, Move { from, to }: Move) -> bool {
-        let is_hidden = self.hides(&from);
         let plan = &mut self.stored.plan;
         let is_dependency_dir = plan.closed.get(&from) == Some(&Closed::Dependencies);
-        if is_hidden {
-            // The settings' paths are stored as text.
-            self.stored.hidden.extend(to.to_str().map(PathBuf::from));
-            plan.late_credentials.insert(to)
-        } else if (is_dependency_dir || names::is_git(&from))
-            && names::literal(&to).is_some()
-            && !plan.scope.leads_through(&to)
-        {
-            plan.closed.extend(is_dependency_dir.then(|| (to.clone(), Closed::Dependencies)));
-            plan.locks.insert(to)
-        } else {
-            false
+        let can_be_locked = names::literal(&to).is_some() && !plan.scope.leads_through(&to);
+        if !(is_dependency_dir || names::is_git(&from)) || !can_be_locked {
+            return false;
         }
+        plan.closed.extend(is_dependency_dir.then(|| (to.clone(), Closed::Dependencies)));
+        plan.locks.insert(to)
     }
 
     fn drop_lock_if_gone(&mut self, path: &Path) -> bool {
@@ -118,5 +98,5 @@ impl Guard {
 }
 
 fn is_mountable(root: &Path, path: &Path) -> bool {
-    kind_at(root, path).is_some_and(|kind| kind != Kind::Symlink)
+    can_be_protected(Platform::Linux, kind_at(root, path))
 }

@@ -1,5 +1,7 @@
 //! The guard of one task: its plan, and the answers that need a look at the project as it is now.
 
+mod credentials;
+mod hidden_files;
 mod lapses;
 mod mount_points;
 
@@ -13,9 +15,9 @@ use protocol::calls::Caller;
 use protocol::{Context, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 
+pub use self::hidden_files::HiddenFiles;
 use self::lapses::Lapses;
 pub use self::lapses::Move;
-use crate::credentials::is_dotenv_example;
 use crate::git::{Frozen, Git, HeadStamp};
 use crate::limits::{MAX_ENTRIES, explain};
 use crate::names;
@@ -25,7 +27,7 @@ use crate::placeholders::{self, Held};
 use crate::plan::{Locks, Plan, Treatment};
 use crate::platform::Platform;
 use crate::profile::{self, Conditions, Occupant, Profile};
-use crate::scope::{Scope, is_within_any};
+use crate::scope::Scope;
 use crate::survey::{Closed, Leads, Survey, kind_at};
 use crate::survey_age::SurveyAge;
 use crate::{sockets, widening};
@@ -63,6 +65,8 @@ struct Stored {
     /// The paths of the project that the user's settings hide, and the new names of renamed credentials.
     #[serde(default)]
     hidden: BTreeSet<PathBuf>,
+    #[serde(default)]
+    hidden_files: HiddenFiles,
     /// Cache directories that we create in the project, and remove again if they stay empty.
     scaffolding: Vec<PathBuf>,
     /// Profile entries at which anything empty and read-only can only be Codex's placeholder.
@@ -93,6 +97,7 @@ pub struct Past {
     /// Files that the subagent wrote itself, which are no credentials whatever their names.
     pub authored: BTreeSet<PathBuf>,
     pub changed: BTreeSet<PathBuf>,
+    pub hidden_files: HiddenFiles,
 }
 
 pub struct Guard {
@@ -100,8 +105,6 @@ pub struct Guard {
     git: Git,
     leads: Leads,
     held: Held,
-    /// Whether a checkpoint has changed the plan since this was last cleared.
-    has_new_plan: bool,
     /// `None` in a process that has not surveyed the project.
     survey_age: Option<SurveyAge>,
     has_siblings: bool,
@@ -113,8 +116,10 @@ impl Guard {
         let Terms { scope, locks, caller, .. } = *terms;
         let (git, began) = (Git::on_disk(root, caller), SystemTime::now());
         let hidden = terms.hidden.iter().filter_map(|path| path.strip_prefix(root).ok());
-        let hidden: BTreeSet<PathBuf> =
+        let mut hidden: BTreeSet<PathBuf> =
             hidden.filter(|path| !path.as_os_str().is_empty()).map(Path::to_owned).collect();
+        let hidden_files = past.hidden_files.inherited(root)?;
+        hidden.extend(hidden_files.new_names.iter().cloned());
         // A follow-up compares the whole project with what its parent's check saw.
         let examines = |dir: &Path| past.is_follow_up || scope.contains(dir) || scope.leads_through(dir);
         let survey =
@@ -149,23 +154,15 @@ impl Guard {
             plan,
             git: frozen,
             hidden,
+            hidden_files,
             scaffolding,
             placeholder_sites,
             lapses: Lapses::default(),
             planned_at: began,
         };
-        Ok((
-            Self {
-                stored,
-                git,
-                leads,
-                held: Held::default(),
-                has_new_plan: false,
-                survey_age,
-                has_siblings: false,
-            },
-            tree,
-        ))
+        let mut guard = Self { stored, git, leads, held: Held::default(), survey_age, has_siblings: false };
+        guard.remember_hidden_files();
+        Ok((guard, tree))
     }
 
     pub fn store(&self, file: &Path) -> Result<()> {
@@ -188,7 +185,7 @@ impl Guard {
             git,
             leads: Leads::default(),
             held: Held::default(),
-            has_new_plan: false,
+
             survey_age: None,
             has_siblings: false,
         })
@@ -208,44 +205,6 @@ impl Guard {
 
     pub fn leads(&self) -> &Leads {
         &self.leads
-    }
-
-    /// The credentials that the subagent cannot read.
-    pub fn unreadable_credentials(&self, reach: &Reach) -> impl Iterator<Item = &PathBuf> {
-        self.hidden_credentials().filter(|path| !reach.around.opens(&self.root().join(path), self.root()))
-    }
-
-    /// The same, with those that the user's settings open.
-    pub fn hidden_credentials(&self) -> impl Iterator<Item = &PathBuf> {
-        let plan = &self.stored.plan;
-        plan.credentials
-            .union(&plan.late_credentials)
-            .filter(|path| !plan.tracked_credentials.contains(*path))
-    }
-
-    /// The credentials that have appeared since the start.
-    pub fn late_credentials(&self) -> impl Iterator<Item = &PathBuf> {
-        self.stored.plan.late_credentials.difference(&self.stored.plan.credentials)
-    }
-
-    /// Hides the credentials that have appeared since the start, but for those that the subagent wrote itself.
-    pub fn find_new_credentials(&mut self, authored: &BTreeSet<PathBuf>) -> Result<()> {
-        let Stored { root, plan, hidden, .. } = &self.stored;
-        let is_known = |path: &Path| {
-            plan.is_credential(path) || plan.late_credentials.contains(path) || authored.contains(path)
-        };
-        let has_new_hidden_path = hidden.iter().any(|path| !is_known(path) && root.join(path).exists());
-        if !has_new_hidden_path
-            && self.survey_age.as_ref().is_some_and(|age| !age.is_outdated(root, is_known))
-        {
-            return Ok(());
-        }
-        let began = SystemTime::now();
-        let survey = Survey::take(&self.classifier(), authored, hidden, &|_| false)?;
-        self.survey_age = Some(SurveyAge::of(root, &survey.tree, began));
-        self.stored.plan.late_credentials.extend(survey.credentials);
-        self.stored.plan.tracked_credentials.extend(survey.tracked_credentials);
-        Ok(())
     }
 
     /// Makes the scope wider. Returns the files that were locked and must now be saved.
@@ -318,32 +277,6 @@ impl Guard {
         Ok(Profile { inside, outside, hidden, host_socket })
     }
 
-    /// Hides a credential that someone else has added since the start, or what it links to.
-    pub fn hide_new_credential(&mut self, path: &Path) {
-        let Stored { root, plan, .. } = &mut self.stored;
-        let Ok(found) = root.join(path).canonicalize() else { return };
-        let Ok(path) = found.strip_prefix(&root) else { return };
-        if found.is_file() && !is_dotenv_example(path) && !plan.is_credential(path) {
-            if self.git.tracks(path) {
-                plan.tracked_credentials.insert(path.to_owned());
-            }
-            plan.late_credentials.insert(path.to_owned());
-        }
-    }
-
-    /// Hides what has appeared at a path that the settings hide, and the target of a credential that has become a symlink.
-    pub fn hide_what_has_moved_in(&mut self) {
-        let Stored { root, plan, hidden, .. } = &mut self.stored;
-        let appeared =
-            hidden.iter().filter(|path| !plan.credentials.contains(*path) && root.join(path).exists());
-        plan.late_credentials.extend(appeared.cloned());
-        let links =
-            self.hidden_credentials().filter(|path| kind_at(self.root(), path) == Some(Kind::Symlink));
-        for link in links.cloned().collect::<Vec<_>>() {
-            self.hide_new_credential(&link);
-        }
-    }
-
     /// Whether a checkpoint passes over a directory's files as a rule: they are locked, or are output.
     pub fn is_quiet(&self, dir: &Path) -> bool {
         let plan = &self.stored.plan;
@@ -402,13 +335,6 @@ impl Guard {
             _ if !existed_at_start && (names::is_lockfile(path) || names::is_litter(path)) => Place::Litter,
             _ => Place::Outside,
         }
-    }
-
-    /// Whether it was a credential at the start, or would be taken for one now.
-    pub fn is_credential(&self, path: &Path) -> bool {
-        self.stored.plan.is_credential(path)
-            || is_within_any(path, &self.stored.hidden)
-            || crate::credentials::is_credential(self.root(), path)
     }
 
     /// By the ignore rules of the start.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, LocalBoxFuture, OptionFuture};
 use gateway::{Decision, Edge, Edges, Passage, ToolCall, ToolResult};
+use guard::{Occupant, Profile};
 use protocol::{Context, ErrorCode, Result, blocking};
 use task::journal::Entry;
 use tokio::time::Instant;
@@ -31,6 +32,8 @@ pub struct Attendant<'a> {
     requests: Requests,
     /// `None` where each command gets a sandbox of its own.
     pub shared: Option<SharedSandbox<'a>>,
+    /// That of each command's own sandbox. Codex reads it once a turn.
+    pub fixed_profile: Option<Profile>,
     /// The calls that are running, and how many checkpoints had found work when they were released.
     running: Option<(Vec<ToolCall>, u64)>,
 }
@@ -51,6 +54,7 @@ impl<'a> Attendant<'a> {
             requests: Requests::new(parts.sandbox.scratch.tmp()),
             running: None,
             shared: None,
+            fixed_profile: None,
         }
     }
 
@@ -176,15 +180,24 @@ impl<'a> Attendant<'a> {
                 self.tell_of_new_siblings(last, &mut corrected).await?;
             }
         }
-        // Codex reads the profile for its own sandboxes once a turn, and a message starts a new turn.
-        if self.shared.is_none()
-            && project.with(|timeline| Ok(timeline.guard_mut().take_has_new_plan())).await?
-        {
+        if self.is_fixed_profile_stale().await? {
+            // A message starts a new turn.
+            self.fixed_profile = None;
             journal.append(Entry::Steered(prompt::SANDBOX_RENEWED.into()));
         }
         let ends_turn = journal.state().has_message_for_subagent() && !is_compaction && !is_checking;
         self.windows.is_turn_cut_short = ends_turn;
         Ok(Decision { corrected, ends_turn })
+    }
+
+    async fn is_fixed_profile_stale(&self) -> Result<bool> {
+        let Some(fixed) = &self.fixed_profile else { return Ok(false) };
+        let sandbox = Arc::clone(self.parts.sandbox);
+        let plan = self
+            .parts
+            .project
+            .with(move |timeline| sandbox.plan(timeline.guard(), Occupant::Subagent, false));
+        Ok(!plan.await?.protects_the_same_as(fixed))
     }
 
     /// The news goes with a tool's result, since a message would end the turn and the commands that are left running.

@@ -22,7 +22,7 @@ use std::time::Duration;
 use codex::Isolation;
 use futures_util::future::LocalBoxFuture;
 use gateway::Edges;
-use guard::Occupant;
+use guard::{Occupant, Profile};
 use protocol::text::{head, tail};
 use protocol::{Context, Error, ErrorCode, OrLog, Result, blocking};
 use task::journal::Entry;
@@ -259,7 +259,10 @@ impl<'a> Subagent<'a> {
         let attend = async {
             // The sandbox comes up while Codex starts, and the first request waits for it.
             let attended = async {
-                attendant.shared = sandbox_is_up.await?;
+                match sandbox_is_up.await? {
+                    TurnSandbox::Shared(shared) => attendant.shared = Some(shared),
+                    TurnSandbox::PerCommand(profile) => attendant.fixed_profile = Some(profile),
+                }
                 attendant.attend(&mut self.line.edges, &self.deadline).await
             };
             // Once Codex has exited, its sandbox is ended on purpose.
@@ -329,22 +332,30 @@ impl<'a> Subagent<'a> {
     }
 }
 
+enum TurnSandbox<'a> {
+    Shared(SharedSandbox<'a>),
+    PerCommand(Profile),
+}
+
 /// Configures Codex for the turn. What it returns ends once the sandbox has been shown to work.
-async fn start_sandbox(parts: Parts<'_>) -> Result<LocalBoxFuture<'_, Result<Option<SharedSandbox<'_>>>>> {
+async fn start_sandbox(parts: Parts<'_>) -> Result<LocalBoxFuture<'_, Result<TurnSandbox<'_>>>> {
     match parts.job.probe.isolation {
         Isolation::PerCommand => {
             let sandbox = Arc::clone(parts.sandbox);
             let configure = parts.project.with(move |timeline| {
-                timeline.guard_mut().take_has_new_plan();
                 let profile = sandbox.plan(timeline.guard(), Occupant::Subagent, true)?;
                 sandbox.home.configure_for_commands(&profile).context("configure Codex").map(|()| profile)
             });
             let profile = configure.await?;
-            Ok(Box::pin(async move { codex::preflight(&parts.sandbox.home, &profile).await.map(|()| None) }))
+            Ok(Box::pin(async move {
+                codex::preflight(&parts.sandbox.home, &profile)
+                    .await
+                    .map(|()| TurnSandbox::PerCommand(profile))
+            }))
         }
         Isolation::PerTurn => {
             let (mut shared, profile) = SharedSandbox::prepare(parts).await?;
-            Ok(Box::pin(async move { shared.launch(profile).await.map(|()| Some(shared)) }))
+            Ok(Box::pin(async move { shared.launch(profile).await.map(|()| TurnSandbox::Shared(shared)) }))
         }
     }
 }
