@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -161,17 +161,16 @@ impl PackWriter {
     }
 
     /// Stores a stream of about `size` bytes, which comes from `origin`.
-    pub fn add(&self, mut source: impl Read, size: u64, origin: &Path) -> Result<Blob, Error> {
-        let mut head = Vec::new();
-        if size <= SMALL_BYTES {
-            head.reserve_exact(size as usize + 1);
-            (&mut source).take(SMALL_BYTES + 1).read_to_end(&mut head).context("read", origin)?;
-            if head.len() as u64 <= SMALL_BYTES {
-                return self.add_bytes(&head);
-            }
+    pub fn add(&self, source: impl Read, size: u64, origin: &Path) -> Result<Blob, Error> {
+        // Asking for one byte more shows, in a single read, that the size is right.
+        let mut source =
+            BufReader::with_capacity(if size <= SMALL_BYTES { size as usize + 1 } else { 0 }, source);
+        let head = source.fill_buf().context("read", origin)?;
+        if head.len() as u64 == size {
+            return self.add_bytes(head);
         }
         let mut encoder = zstd::Encoder::new(self.frame(), LEVEL).context("write", &self.path)?;
-        match content::copy(head.chain(source), &mut encoder) {
+        match content::copy(source, &mut encoder) {
             Ok((hash, size)) => {
                 encoder.finish().and_then(|frame| frame.finish(hash, size)).context("write", &self.path)
             }

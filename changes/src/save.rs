@@ -24,7 +24,9 @@ use crate::{Baseline, Entry, Error, Kind, Tree, attributes, cache, stored};
 const MIN_DEAD_BYTES: u64 = 1 << 20;
 /// How often a file that keeps changing is read before its latest reading is accepted.
 const READ_ATTEMPTS: u32 = 3;
-const FILE_BATCH: usize = 32;
+/// How many files, and how many directories, one thread takes at a time. With more, it is left alone with the last large ones.
+const FILE_BATCH: usize = 8;
+const DIR_BATCH: usize = 8;
 
 /// Saves the contents of the `wanted` files, and all modes and symlink targets, durably in `record_dir`.
 ///
@@ -95,7 +97,7 @@ fn write_start(
         opening: Mutex::new(()),
         unreadable: Mutex::default(),
     };
-    let encoded: Vec<Encoded> = (tree.listings.par_iter().zip(choices))
+    let encoded: Vec<Encoded> = (tree.listings.par_iter().zip(choices).with_max_len(DIR_BATCH))
         .map(|(listing, choices)| saver.save_listing(listing, choices))
         .collect::<Result<_, _>>()?;
     let sections: Vec<Section> = (tree.listings.iter().zip(&encoded))
@@ -186,12 +188,17 @@ impl<'a> Saver<'a> {
         }
         let entries: Vec<Entry> = listing.entries().collect();
         let dir = open_dir(&self.root.fd, path_of(&listing.dir));
-        let items: Vec<_> = (entries.par_iter().zip(choices).enumerate().with_min_len(FILE_BATCH))
-            .map(|(at, (entry, wanted))| {
-                let in_place = cached.get(at).filter(|item| item.name == entry.name);
-                self.save_entry(&dir, *entry, *wanted, in_place.or_else(|| index::find(&cached, entry.name)))
-            })
-            .collect();
+        let items: Vec<_> = (entries
+            .par_iter()
+            .zip(choices)
+            .enumerate()
+            .with_min_len(FILE_BATCH)
+            .with_max_len(FILE_BATCH))
+        .map(|(at, (entry, wanted))| {
+            let in_place = cached.get(at).filter(|item| item.name == entry.name);
+            self.save_entry(&dir, *entry, *wanted, in_place.or_else(|| index::find(&cached, entry.name)))
+        })
+        .collect();
         let items: Vec<Item> = items.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
         Ok(Encoded {
             live_bytes: live_bytes(&items),
