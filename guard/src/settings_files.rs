@@ -40,13 +40,12 @@ pub fn format_of(path: &Path) -> Option<Format> {
 }
 
 pub fn has_secret_name(path: &Path) -> bool {
-    let name = names::lowercase_name(path);
     // Each word loses a final `s`, so `pass` is `pas` below.
-    let words: Vec<&str> = name
-        .split(|c: char| !c.is_ascii_alphabetic())
-        .map(|word| word.strip_suffix('s').unwrap_or(word))
-        .collect();
-    let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+    let has = |wanted: &[&str]| {
+        let name = names::lowercase_name(path);
+        let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+        words.any(|word| wanted.contains(&word.strip_suffix('s').unwrap_or(word)))
+    };
     let is_plain_text = path.extension().is_none_or(|extension| extension == "txt" || extension == "csv");
     let is_among_secrets = || path.parent().is_some_and(|dir| names::is_named(dir, &["secrets", ".secrets"]));
     match Format::of(path) {
@@ -54,9 +53,10 @@ pub fn has_secret_name(path: &Path) -> bool {
         Some(Format::Code) => has(&["secret", "credential", "env"]),
         Some(_) => has(&["secret", "credential", "tfvar", "tfstate"]),
         None => {
-            let says_so =
-                has(&["secret", "credential", "cred", "token", "password", "pas", "key", "apikey", "pgpas"]);
-            is_plain_text && !has(&["public", "pub"]) && (says_so || is_among_secrets())
+            let says_so = || {
+                has(&["secret", "credential", "cred", "token", "password", "pas", "key", "apikey", "pgpas"])
+            };
+            is_plain_text && (says_so() || is_among_secrets()) && !has(&["public", "pub"])
         }
     }
 }

@@ -27,11 +27,12 @@ pub enum Format {
 impl Format {
     /// `None` if the name is not that of a configuration file. A backup counts as what it is a copy of.
     pub fn of(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        let extensions = name.trim_end_matches('~').split('.').skip(1).collect::<Vec<_>>();
+        let name = path.file_name().filter(|name| name.as_encoded_bytes().contains(&b'.'))?;
+        let name = name.to_string_lossy().to_ascii_lowercase();
+        let (_, extensions) = name.trim_end_matches('~').split_once('.')?;
         let is_backup =
-            |extension: &&&str| ["bak", "backup", "old", "orig", "local", "save"].contains(extension);
-        Some(match *extensions.iter().rev().find(|extension| !is_backup(extension))? {
+            |extension: &str| ["bak", "backup", "old", "orig", "local", "save"].contains(&extension);
+        Some(match extensions.rsplit('.').find(|extension| !is_backup(extension))? {
             "json" | "jsonc" | "json5" | "tfstate" => Self::Json,
             "yml" | "yaml" => Self::Yaml,
             "toml" => Self::Toml,
@@ -40,7 +41,7 @@ impl Format {
             "ini" | "cfg" | "conf" | "cnf" | "properties" | "tfvars" | "hcl" | "xcconfig" | "pem" | "key" => {
                 Self::Lines
             }
-            _ if extensions.iter().any(|part| ["env", "envrc", "vars"].contains(part)) => Self::Dotenv,
+            _ if extensions.split('.').any(|part| ["env", "envrc", "vars"].contains(&part)) => Self::Dotenv,
             "py" | "php" | "js" | "ts" | "rb" | "exs" | "sh" | "ps1" | "h" | "swift" | "kt" | "dart"
             | "mjs" | "cjs" => Self::Code,
             _ if name.starts_with('.') && name.ends_with("rc") => Self::Lines,

@@ -40,16 +40,17 @@ pub fn run() {
     let peak = firsts.iter().map(|saved| saved.peak_bytes).max().unwrap();
     figure("First save: peak RSS", Amount::Bytes(peak), Target::AtMost(Amount::Bytes(96 * MIB)));
 
-    let [ours, closing, git, walk] = medians(SCAN_ROUNDS, |_| {
+    let [ours, loading, closing, git, walk] = medians(SCAN_ROUNDS, |_| {
         let saved = save(&tree, store.path());
         let (git, same_tree) = shadow.save();
         assert_eq!(same_tree, git_tree);
         let (walk, files) = timed(|| sum_over_files(&tree.root, &|_| 1));
         assert_eq!(files, tree.files);
-        [saved.time, saved.closing_scan, git, walk]
+        [saved.time, saved.loading, saved.closing_scan, git, walk]
     });
     compare("Scan and save, nothing changed", ours, "shadow Git", git, Target::Faster(1.5));
     compare("Scan and save, nothing changed", ours, "the machine's limit, a bare walk", walk, Target::None);
+    figure("Loading what was saved, while Codex starts", loading, Target::None);
     compare("Scan and compare at a task's end", closing, "shadow Git", git, Target::None);
     note(format!("{} Shadow Git is `git add -A && git write-tree`.", tree.description));
 }
@@ -62,14 +63,15 @@ fn assert_nearly_all(saved: u64, tree: &LargeTree) {
 struct Saved {
     time: Duration,
     closing_scan: Duration,
+    loading: Duration,
     peak_bytes: u64,
 }
 
 fn save(tree: &LargeTree, store: &Path) -> Saved {
     let report = succeed(child::command("save").arg(&tree.root).arg(store));
-    let (time, closing_scan, peak_bytes, files) = serde_json::from_str(&report).unwrap();
+    let (time, closing_scan, loading, peak_bytes, files) = serde_json::from_str(&report).unwrap();
     assert_nearly_all(files, tree);
-    Saved { time, closing_scan, peak_bytes }
+    Saved { time, closing_scan, loading, peak_bytes }
 }
 
 /// Saves the scope as a runner does, with all of its files in `store`.
@@ -97,7 +99,8 @@ pub fn start_timeline(root: &Path, scope: &str, store: &Path) -> (Timeline, Temp
 
 /// Does what a runner does to the files before and after the subagent's turn.
 pub fn save_and_report(root: &Path, store: &Path) {
-    let (time, (timeline, _run)) = timed(|| start_timeline(root, TREE, store));
+    let (time, (mut timeline, _run)) = timed(|| start_timeline(root, TREE, store));
+    let (loading, ()) = timed(|| timeline.get_ready().unwrap());
     let peak_bytes = own_peak_bytes();
     let (closing_scan, Finished { guard, record, .. }) = timed(|| timeline.finish().unwrap());
     assert!(record.recorded().is_empty());
@@ -105,7 +108,7 @@ pub fn save_and_report(root: &Path, store: &Path) {
     let tree = changes::scan(root, usize::MAX, &|_, _| true).unwrap();
     let is_saved = guard.classification().saves(&tree);
     let files = tree.entries().filter(|entry| entry.kind == changes::Kind::File && is_saved(*entry)).count();
-    println!("{}", serde_json::json!((time, closing_scan, peak_bytes, files)));
+    println!("{}", serde_json::json!((time, closing_scan, loading, peak_bytes, files)));
 }
 
 pub struct ShadowGit {

@@ -55,9 +55,8 @@ impl<'a> Checker<'a> {
         let mut before = None;
         if let Some(parent) = parent.filter(|_| is_wanted) {
             let argv = argv.to_vec();
-            let reuse = move |timeline: &mut Timeline| {
-                Ok(timeline.fingerprint().and_then(|project| last::reuse(&parent, &argv, project)))
-            };
+            let reuse =
+                move |timeline: &mut Timeline| Ok(last::reuse(&parent, &argv, timeline.fingerprint()?));
             before = parts.project.with(reuse).await?;
         }
         let is_baseline_due = Cell::new(is_wanted && before.is_none());

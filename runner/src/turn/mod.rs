@@ -27,6 +27,7 @@ use protocol::text::{head, tail};
 use protocol::{Context, Error, ErrorCode, OrLog, Result, blocking};
 use task::journal::Entry;
 use task::{Ending, Feedback, RunDir, Unfinished};
+use timeline::Timeline;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
@@ -259,7 +260,8 @@ impl<'a> Subagent<'a> {
         let attend = async {
             // The sandbox comes up while Codex starts, and the first request waits for it.
             let attended = async {
-                match sandbox_is_up.await? {
+                let (turn_sandbox, ()) = tokio::try_join!(sandbox_is_up, project.with(Timeline::get_ready))?;
+                match turn_sandbox {
                     TurnSandbox::Shared(shared) => attendant.shared = Some(shared),
                     TurnSandbox::PerCommand(profile) => attendant.fixed_profile = Some(profile),
                 }

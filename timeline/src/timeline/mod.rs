@@ -1,27 +1,28 @@
 //! Takes a task's project through its windows, from the first save to the record. All of it blocks.
 
+mod opening;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use changes::{Attribution, Baseline, Doubt, Extent, Seen, StepNumber, Tracker};
-use guard::{Guard, Locks, MAX_SAVED_BYTES, Past, Place, Scope, Territory, explain};
+use changes::{Attribution, Doubt, Extent, Seen, StepNumber, Tracker};
+use guard::{Guard, Locks, Place, Scope, Territory, explain};
 use protocol::calls::Caller;
 use protocol::{Context, ErrorCode, Result};
 
+use self::opening::Tracking;
 use crate::attribution::{attribute_quiet, reconsider};
 use crate::checkpoint::Checkpoint;
 use crate::left_running::LeftRunning;
 use crate::moves;
-use crate::past::{authored_credentials, changed_by_earlier};
-use crate::terms::{Closed, Finished, Occasion, Places, Recovery, Start};
+use crate::terms::{Closed, Finished, Occasion, Places, Recovery};
 use crate::window::{Call, Window, WindowKind};
 
 pub struct Timeline {
     places: Places,
     guard: Guard,
-    /// `None` after a checkpoint has failed. Its log is still good.
-    tracker: Option<Tracker>,
+    tracking: Tracking,
     window: Window,
     /// When each earlier window opened.
     past: Vec<(SystemTime, WindowKind)>,
@@ -42,93 +43,6 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Classifies the project and saves what the subagent could change. It writes nothing there.
-    /// Saving waits for the disk, so `meanwhile` runs beside it.
-    pub fn start<T: Send>(
-        places: Places,
-        start: &Start,
-        meanwhile: impl FnOnce(&Guard) -> T + Send,
-    ) -> Result<(Self, T)> {
-        let root = &places.root;
-        let changed = changed_by_earlier(start.earlier).map_err(explain)?;
-        let past = Past {
-            is_follow_up: !start.earlier.is_empty(),
-            authored: authored_credentials(root, start.earlier),
-            changed,
-            hidden_files: start.hidden_files.clone(),
-        };
-        let (mut guard, tree) = Guard::plan(root, &start.terms, &past)?;
-        let saves = guard.classification().saves(&tree);
-        let cache_dir = start.cache_dir;
-        let save = || changes::save(root, tree, &saves, MAX_SAVED_BYTES, cache_dir, &places.record_dir);
-        let (baseline, done_meanwhile) = rayon::join(save, || meanwhile(&guard));
-        let baseline = baseline.map_err(explain)?;
-        drop(saves);
-        guard.lock_unsaved(baseline.unreadable())?;
-        guard.store(&places.guard_file)?;
-
-        let timeline = Self::open(places, guard, baseline)?;
-        Ok((Self { authored: past.authored, inherited: past.changed, ..timeline }, done_meanwhile))
-    }
-
-    /// Takes over from a runner that died. `None` if it never got as far as the subagent.
-    /// `logs_windows` is false for a runner of format 1.
-    pub fn recover(places: Places, recovery: Recovery, logs_windows: bool) -> Result<Option<Self>> {
-        // The subagent starts only once the guard and the starting point are on disk.
-        let baseline = Baseline::open(&places.root, &places.record_dir).map_err(explain)?;
-        let Some(baseline) = baseline.filter(|_| places.guard_file.exists()) else { return Ok(None) };
-        let guard = Guard::load(&places.guard_file, Some(&places.root))?;
-        let mut timeline = Self::open(places, guard, baseline)?;
-
-        let is_window_unknown = !logs_windows || matches!(recovery, Recovery::AfterReboot);
-        if is_window_unknown && timeline.window.kind != WindowKind::Command {
-            timeline.window = Window::new(WindowKind::Command, timeline.window.next_step());
-            // Otherwise each new file would seem older than the window.
-            timeline.window.opened_at = SystemTime::UNIX_EPOCH;
-        }
-        timeline.past = vec![(SystemTime::UNIX_EPOCH, WindowKind::Command)];
-        timeline.trusted_until = match recovery {
-            Recovery::AtOnce => None,
-            Recovery::Later { last_alive } => Some(last_alive),
-            Recovery::AfterReboot => Some(SystemTime::UNIX_EPOCH),
-        };
-        Ok(Some(timeline))
-    }
-
-    /// Opens the tracker, in the window that its log ends with.
-    fn open(places: Places, guard: Guard, baseline: Baseline) -> Result<Self> {
-        let [followed, authored, foreign, inherited] = Default::default();
-        let window = Window::new(WindowKind::Idle, StepNumber(0));
-        let mut timeline = Self {
-            places,
-            guard,
-            tracker: None,
-            window,
-            past: Vec::new(),
-            trusted_until: None,
-            followed,
-            authored,
-            foreign,
-            inherited,
-            touched: Vec::new(),
-            interrupted: None,
-            has_changed_since_check: true,
-            written_by_check: BTreeSet::new(),
-            of_siblings: Vec::new(),
-        };
-        let mut tracker = Tracker::open(baseline, &timeline.checkpoint(false)).map_err(explain)?;
-        if !tracker.marker().is_empty() {
-            timeline.window = Window::from_marker(tracker.marker()).context("read the last checkpoint")?;
-        }
-        for (path, is_own) in tracker.edited().filter(|(path, _)| timeline.guard.is_credential(path)) {
-            if is_own { &mut timeline.authored } else { &mut timeline.foreign }.insert(path.to_owned());
-        }
-        timeline.followed = timeline.paths_to_follow(&timeline.window);
-        tracker.keep_following(timeline.followed.iter().map(PathBuf::as_path));
-        timeline.tracker = Some(tracker);
-        Ok(timeline)
-    }
-
     pub fn guard(&self) -> &Guard {
         &self.guard
     }
@@ -183,7 +97,7 @@ impl Timeline {
         let mut tracker = self.take_tracker()?.reopen(&self.checkpoint(false)).map_err(explain)?;
         tracker.keep_following(self.followed.iter().map(PathBuf::as_path));
         to_follow.iter().for_each(|file| tracker.follow(file));
-        self.tracker = Some(tracker);
+        self.keep_tracker(tracker);
         Ok(())
     }
 
@@ -228,14 +142,17 @@ impl Timeline {
             self.move_to(Window::new(WindowKind::Idle, self.window.step))?;
             let mut tracker = self.take_tracker()?;
             self.look_at_unwatched(&mut tracker, Extent::Rest)?;
-            self.tracker = Some(tracker);
+            self.keep_tracker(tracker);
         }
         Ok(self.has_changed_since_check)
     }
 
     /// Differs whenever a scanned file outside output does. Only a follow-up has examined enough at its start for this.
-    pub fn fingerprint(&self) -> Option<u64> {
-        self.tracker.as_ref().map(Tracker::fingerprint)
+    pub fn fingerprint(&mut self) -> Result<u64> {
+        let tracker = self.take_tracker()?;
+        let fingerprint = tracker.fingerprint();
+        self.keep_tracker(tracker);
+        Ok(fingerprint)
     }
 
     /// Nothing of the task runs any more, but for Codex itself.
@@ -265,7 +182,7 @@ impl Timeline {
 
     /// Takes the last checkpoints and writes the record. No process of the task may be alive.
     pub fn finish(mut self) -> Result<Finished> {
-        if self.tracker.is_none() {
+        if matches!(self.tracking, Tracking::Failed) {
             let recovered = Self::recover(self.places, Recovery::AtOnce, true)?
                 .ok_or_else(|| ErrorCode::InternalError.with("The saved starting point is gone."))?;
             let Self { guard, of_siblings, inherited, .. } = self;
@@ -328,7 +245,7 @@ impl Timeline {
         if self.guard.classification().has_output_dirs() {
             self.look_at_unwatched(&mut tracker, Extent::Output)?;
         }
-        self.tracker = Some(tracker);
+        self.keep_tracker(tracker);
         for change in &changes {
             if self.guard.is_credential(&change.path) {
                 self.note_author_of_credential(change);
@@ -430,9 +347,5 @@ impl Timeline {
     fn checkpoint(&self, is_last: bool) -> Checkpoint<'_> {
         let Self { guard, window, followed, authored, foreign, inherited, of_siblings, .. } = self;
         Checkpoint { guard, window, is_last, followed, authored, foreign, inherited, of_siblings }
-    }
-
-    fn take_tracker(&mut self) -> Result<Tracker> {
-        self.tracker.take().ok_or_else(|| ErrorCode::InternalError.with("An earlier checkpoint has failed."))
     }
 }
