@@ -42,7 +42,7 @@ pub enum Doubt {
     Shared,
     /// Others keep writing this database or ignored file, and nothing shows that the subagent did.
     Background,
-    /// A new file was not saved, and nothing shows that the subagent wrote it.
+    /// A new file or a credential was not saved, and nothing shows that the subagent wrote it.
     Unsaved,
     /// It changed after the last sign of life from the runner.
     RunnerDied,

@@ -63,7 +63,7 @@ pub fn of(record: &Record, plan: &Plan, state: &State) -> Evidence {
         (in_doubt(Doubt::Shared), "Something else also wrote these during the task"),
         (
             in_doubt(Doubt::Unsaved),
-            "These appeared while a command ran, and were not saved (a credential, or too large)",
+            "These were written while a command ran, and were not saved (a credential, too large, or no room)",
         ),
         (
             record.unseen().map(shown).collect(),
@@ -90,7 +90,7 @@ pub fn of(record: &Record, plan: &Plan, state: &State) -> Evidence {
         ),
         (
             paths(&recorded, |edit| edit.is_unsaved && !edit.is_lost && edit.attribution.is_own()),
-            "Not saved or shown (a credential, or too large), so a revert cannot be reapplied",
+            "Not saved or shown (a credential, too large, or no room), so a revert cannot be reapplied",
         ),
     ];
     evidence.doubts = doubts.into_iter().filter_map(sentence).collect();

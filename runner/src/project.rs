@@ -144,6 +144,17 @@ impl Project {
         .await
     }
 
+    /// Notes when the commands that were left running were last looked at, if they were still alive.
+    pub async fn note_seen_alive(&self, time: Option<SystemTime>) -> Result<()> {
+        self.with(move |timeline| {
+            if let Some(commands) = timeline.left_running_mut() {
+                commands.last_seen_alive = time;
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// For a turn that the gateway did not see.
     pub async fn assume_command(&self) -> Result<()> {
         self.with(|timeline| {

@@ -226,3 +226,20 @@ fn a_package_written_by_hand_is_source() {
     let undone = revert(&mut shim, &result, json!({}));
     assert!(!world.has("src/node_modules") && undone["complete"] == true);
 }
+
+#[test]
+fn old_files_that_the_subagent_moves_or_links_without_naming_them_are_its_own() {
+    for script in [
+        "find src -name '*.py' | xargs sed -i.bak s/one/two/",
+        "for d in src/p*; do mv $d ${d}_v1; mkdir $d; echo shim > $d/init; done",
+        "for d in src/p*/*.py; do ln $d $d.link; done",
+    ] {
+        let (world, mut shim) = committed(
+            "mkdir -p src/pkg/sub; echo one > src/pkg/m.py; echo b | tee src/pkg/n.py src/pkg/sub/o",
+        );
+        let result = delegate(&world, &mut shim, json!({}), vec![shell(script)]);
+        assert_eq!(result["status"], "ready_for_review", "{result:#}");
+        revert(&mut shim, &result, json!({}));
+        assert_eq!(git_status(&world), "", "{script}");
+    }
+}

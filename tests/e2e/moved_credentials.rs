@@ -1,7 +1,7 @@
 //! The person renames, removes or brings back hidden files while a task runs, or between the tasks of a chain.
 
-use harness::World;
-use scripted::Step;
+use harness::{World, eventually};
+use scripted::{Gate, Step};
 use serde_json::json;
 
 use crate::shared_sandbox::with_a_pause;
@@ -86,4 +86,35 @@ fn a_file_that_the_subagent_writes_where_a_credential_was_is_its_own() {
     assert_eq!(world.read("src/.env"), "A=1\nB=2\n");
     world.shim().ask("revert_task", id(&result)).ok();
     assert!(!world.has("src/.env"));
+}
+
+#[test]
+fn the_persons_credential_is_not_taken_for_the_subagents_when_it_comes_back_or_is_filled_in() {
+    let wait = "touch src/waiting; until test -e src/go; do sleep 0.02; done";
+    let (copy, fill_in) = ("cp src/a src/.env", format!("echo '# {NOTE}' > src/.env"));
+    for (first, second, person, name) in [
+        ("true", format!("{wait}; test -f src/.env || {copy}"), "mv ../aside src/.env", "src/.env"),
+        ("true", format!("{wait}; echo B=1 >> src/.env"), "mv ../aside src/.env", "src/.env"),
+        (copy, wait.into(), "mv ../aside src/.env", "src/.env"),
+        (copy, wait.into(), &fill_in, "src/.env"),
+        ("true", wait.into(), "mv ../aside src/conf", "src/conf"),
+    ] {
+        let (world, gate) = (world_with("src/.env"), Gate::new());
+        world.model.set_script(vec![
+            Step::shell(first).after(&gate),
+            Step::shell(&second),
+            Step::say("Done."),
+        ]);
+        let mut shim = world.shim();
+        let task = shim.submit(world.task(&["src"], json!({})));
+        assert!(world.model.wait_for_requests(1));
+        world.sh("mv src/.env ../aside");
+        gate.open();
+        eventually("the command runs", || world.has("src/waiting"));
+        world.sh(&format!("{person}; touch src/go"));
+        let result = shim.verdict(&task);
+        shim.ask("revert_task", id(&result)).ok();
+        assert_has(&world.read(name), NOTE);
+        assert!(harness::files::holding(&world.config, NOTE).is_empty(), "{second}, {person}");
+    }
 }

@@ -27,6 +27,8 @@ pub struct Facts {
     pub head_moved: bool,
     /// It is new and was not saved, so removing it could not be undone.
     pub is_new_and_unsaved: bool,
+    /// It is a credential that may hold more than the subagent wrote, so it was not saved.
+    pub is_credential_of_others: bool,
     /// Its content was written during the window, and not merely moved there.
     pub is_freshly_written: bool,
 }
@@ -81,7 +83,9 @@ fn during_command(facts: Facts) -> Attribution {
         _ if facts.is_where_a_lock_was && !facts.is_patched && !facts.is_plainly_written => {
             Attribution::Uncertain(Doubt::CameBack)
         }
-        own if own.is_own() && facts.is_new_and_unsaved && !is_proven => {
+        own if own.is_own()
+            && (facts.is_credential_of_others || (facts.is_new_and_unsaved && !is_proven)) =>
+        {
             Attribution::Uncertain(Doubt::Unsaved)
         }
         found => found,
@@ -152,6 +156,7 @@ mod tests {
             is_ignored: false,
             head_moved: false,
             is_new_and_unsaved: false,
+            is_credential_of_others: false,
             is_freshly_written: true,
         }
     }
@@ -207,10 +212,12 @@ mod tests {
         let mut commands = crate::LeftRunning::default();
         assert_eq!(commands.attribute(at(Place::Scope), None, false), Others);
         commands.note_busy(second(2)..second(4));
+        commands.last_seen_alive = Some(second(6));
         for (changed_at, is_target, has_ended, expected) in [
             (Some(1), true, true, Others),
             (Some(5), false, false, Others),
             (Some(3), false, false, Uncertain(Doubt::LeftRunning)),
+            (Some(7), false, false, Uncertain(Doubt::LeftRunning)),
             (None, false, false, Uncertain(Doubt::LeftRunning)),
             (Some(3), true, false, InScope),
             (Some(3), false, true, InScope),

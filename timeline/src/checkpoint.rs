@@ -1,11 +1,12 @@
 //! The policy of one checkpoint: what it saves, and the facts that attribution needs.
 
 use std::collections::{BTreeSet, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use changes::{Attribution, CLOCK_LAG, Coverage, Kind, MAX_TEXT_BYTES, Rules, Seen};
-use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Place, Territory};
+use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Place, Territory, birth_time};
 
 use crate::attribution::{Facts, attribute};
 use crate::moves::Moves;
@@ -87,11 +88,25 @@ impl Rules for Checkpoint<'_> {
 impl Checkpoint<'_> {
     /// Whether a file with a credential's name holds only what the subagent put in it.
     fn is_written_by_subagent(&self, path: &Path) -> bool {
-        let is_by_command =
-            || self.authored.contains(path) || self.window.is_plainly_written(self.guard.root(), path);
-        let is_someone_elses = self.foreign.contains(path) || self.guard.classification().is_credential(path);
+        let Self { guard, window, .. } = *self;
+        let is_someone_elses = self.foreign.contains(path)
+            || guard.classification().is_credential(path)
+            || guard.is_returned_credential(path);
+        // The person may fill it in, or move their own into its place, while a command runs.
+        let is_by_command = || {
+            let is_target = window.is_plainly_written(guard.root(), path)
+                || (self.authored.contains(path) && window.is_in_a_command(guard.root(), path));
+            is_target && self.is_made_or_written_in_window(path)
+        };
         !is_someone_elses
-            && (self.window.is_patched(path) || (self.window.kind == WindowKind::Command && is_by_command()))
+            && (window.is_patched(path) || (window.kind == WindowKind::Command && is_by_command()))
+    }
+
+    fn is_made_or_written_in_window(&self, path: &Path) -> bool {
+        let Ok(found) = self.guard.root().join(path).symlink_metadata() else { return false };
+        // Some volumes round their times down, by as much as two seconds.
+        let lag = if found.ctime_nsec() == 0 { Duration::from_secs(2) } else { CLOCK_LAG };
+        birth_time(&found).max(found.modified().ok()).is_some_and(|at| at + lag >= self.window.opened_at)
     }
 
     /// `changes` are sorted by path, so parents come first.
@@ -148,7 +163,7 @@ impl Checkpoint<'_> {
                 is_named,
                 is_plainly_written,
                 is_moved_from_unsaved: seen.is_moved_from_unsaved
-                    || (!is_named && !is_patched && lies_in(seen.path, &moves.from_unwatched)),
+                    || (!is_named && !is_patched && moves.from_unwatched.contains(seen.path)),
                 is_where_a_lock_was: !is_dir && guard.was_locked_until_removed(seen.path),
                 was_own: seen.was_own
                     || (window.kind == WindowKind::Check
@@ -158,6 +173,9 @@ impl Checkpoint<'_> {
                 head_moved: moved.iter().any(|top| root.join(seen.path).starts_with(top)),
                 is_new_and_unsaved: seen.before.is_none()
                     && (seen.is_unsaved || seen.after == Some(Kind::ClosedDir)),
+                is_credential_of_others: seen.is_unsaved
+                    && guard.is_credential(seen.path)
+                    && !self.is_written_by_subagent(seen.path),
                 is_freshly_written: seen.written_at.is_some_and(|at| at + CLOCK_LAG >= window.opened_at),
             };
             let plan = guard.classification();
@@ -170,7 +188,9 @@ impl Checkpoint<'_> {
                         || is_plainly_written
                         || plan.allows(seen.path)
                         || plan.scope().leads_through(seen.path));
-            let was_moved_in = (lies_in(seen.path, &moved_in) || guard.is_renamed_credential(seen.path))
+            let is_in_moved_lock =
+                !moved_in.is_empty() && seen.path.ancestors().any(|part| moved_in.contains(part));
+            let was_moved_in = (is_in_moved_lock || guard.is_renamed_credential(seen.path))
                 && !is_patched
                 && !is_plainly_written;
             attributions.push(match &window.left_running {
@@ -184,9 +204,4 @@ impl Checkpoint<'_> {
         }
         attributions
     }
-}
-
-/// Whether the path is one of `paths`, or is below one.
-fn lies_in(path: &Path, paths: &HashSet<&Path>) -> bool {
-    !paths.is_empty() && path.ancestors().any(|part| paths.contains(part))
 }

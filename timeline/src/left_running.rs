@@ -17,6 +17,9 @@ pub struct LeftRunning {
     /// When they may have done any input or output.
     #[serde(skip)]
     busy: Vec<Range<SystemTime>>,
+    /// What they have done since is not known. `None` once they have gone.
+    #[serde(skip)]
+    pub last_seen_alive: Option<SystemTime>,
     /// A runner that takes over after a crash does not know when they were busy.
     #[serde(skip)]
     pub(crate) were_unobserved: bool,
@@ -43,7 +46,8 @@ impl LeftRunning {
         let was_busy = |time: &Range<SystemTime>| {
             changed_at.is_none_or(|at| time.start <= at + CLOCK_LAG && at <= time.end)
         };
-        if !self.were_unobserved && !self.busy.iter().any(was_busy) {
+        let is_after_last_look = changed_at.zip(self.last_seen_alive).is_some_and(|(at, look)| at >= look);
+        if !self.were_unobserved && !is_after_last_look && !self.busy.iter().any(was_busy) {
             return attribute(WindowKind::Idle, facts);
         }
         let is_theirs = !self.were_unobserved && (self.has_ended || is_target);

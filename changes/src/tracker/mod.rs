@@ -167,7 +167,12 @@ impl Tracker {
         read::read_all(&mut findings, &root, &self.writer, &self.baseline.record_dir, max_bytes)?;
         drop(opened);
 
-        for finding in &findings {
+        // A file that has been replaced by its like is no change, but its inode may have a new name.
+        let earlier_inodes: HashSet<u64> =
+            findings.iter().filter_map(|finding| Some(finding.was.as_ref()?.stat.inode)).collect();
+        for finding in &mut findings {
+            finding.has_known_inode =
+                finding.now.as_ref().is_some_and(|now| earlier_inodes.contains(&now.stat.inode));
             if let Some((now, known)) = finding.now.as_ref().zip(self.tree.get_mut(&finding.path)) {
                 known.clone_from(now);
             }
@@ -243,6 +248,7 @@ impl Tracker {
                 false => now.map(|now| now.stat.written_at()),
             },
             is_moved_from_unsaved: finding.is_moved_from_unsaved,
+            has_known_inode: finding.has_known_inode,
             changed_at: finding.changed_at,
             is_unsaved: now.is_some_and(|now| now.state().is_unread_file()),
             is_oversized: finding.is_oversized,

@@ -67,6 +67,8 @@ pub struct Seen<'a> {
     pub inode: Option<u64>,
     /// The one that was there, if that is known.
     pub inode_before: Option<u64>,
+    /// What is there now has the inode of something that the checkpoint before saw, at this path or another.
+    pub has_known_inode: bool,
     /// Its mtime, which a rename leaves as it was. For an oversized directory, the oldest in it.
     pub written_at: Option<SystemTime>,
     /// Its ctime; for a deletion, that of the directory which lost an entry.

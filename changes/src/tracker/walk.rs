@@ -32,6 +32,7 @@ pub(super) struct Finding {
     pub changed_at: SystemTime,
     pub is_oversized: bool,
     pub is_moved_from_unsaved: bool,
+    pub has_known_inode: bool,
     /// It is seen for the first time because its path is newly followed, and is no change.
     pub is_discovery: bool,
 }
@@ -245,6 +246,7 @@ impl Walk<'_, '_> {
             changed_at,
             is_oversized,
             is_moved_from_unsaved: false,
+            has_known_inode: false,
             is_discovery,
         });
         Some(now)
@@ -292,6 +294,7 @@ impl Finding {
             changed_at,
             is_oversized: false,
             is_moved_from_unsaved: false,
+            has_known_inode: false,
             is_discovery: false,
         }
     }

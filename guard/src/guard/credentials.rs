@@ -91,6 +91,7 @@ impl Guard {
     pub fn is_credential(&self, path: &Path) -> bool {
         self.stored.plan.is_credential(path)
             || is_within_any(path, &self.stored.hidden)
+            || self.is_returned_credential(path)
             || crate::credentials::is_credential(self.root(), path)
     }
 }

@@ -36,6 +36,9 @@ impl Identity {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HiddenFiles {
     identities: Vec<(OsString, Identity)>,
+    /// Those that were not found in the project. The person may have put one aside, to bring it back later.
+    #[serde(default)]
+    departed: HashSet<Identity>,
     /// The names that hidden files and directories have been given. They stay hidden whatever is put there.
     pub(super) new_names: BTreeSet<PathBuf>,
 }
@@ -57,11 +60,12 @@ impl HiddenFiles {
         Ok(Some(stored.hidden_files))
     }
 
-    /// What a follow-up starts with: only the new names, since the settings decide anew about the rest.
+    /// What a follow-up starts with. The settings decide anew about the files that have kept their names.
     pub(super) fn inherited(&self, root: &Path) -> Result<Self> {
         let mut earlier = self.clone();
-        earlier.find_renamed(root)?;
-        Ok(Self { identities: Vec::new(), new_names: earlier.new_names })
+        let departed = std::mem::take(&mut earlier.departed);
+        earlier.find_renamed(root, departed)?;
+        Ok(Self { identities: Vec::new(), ..earlier })
     }
 
     /// Returns whether any of them is new.
@@ -75,25 +79,31 @@ impl HiddenFiles {
         has_new
     }
 
-    /// Where the files that have left their paths are now. The project is searched only if one has.
-    fn find_renamed(&mut self, root: &Path) -> Result<Vec<PathBuf>> {
+    /// Where the files that have left their paths are now, and those that are `sought` besides. The project is searched
+    /// only if there are any.
+    fn find_renamed(&mut self, root: &Path, mut sought: HashSet<Identity>) -> Result<Vec<PathBuf>> {
         let has_left =
             |(path, identity): &(OsString, Identity)| Identity::of(&root.join(path)) != Some(*identity);
         let (left, stayed): (Vec<_>, Vec<_>) = self.identities.iter().cloned().partition(has_left);
-        if left.is_empty() {
+        sought.extend(left.into_iter().map(|(_, identity)| identity));
+        if sought.is_empty() {
             return Ok(Vec::new());
         }
-        let left: HashSet<Identity> = left.into_iter().map(|(_, identity)| identity).collect();
-        let inodes: HashSet<u64> = left.iter().map(|identity| identity.inode).collect();
+        let inodes: HashSet<u64> = sought.iter().map(|identity| identity.inode).collect();
         let tree = changes::scan(root, usize::MAX, &is_searched).map_err(explain)?;
-        let mut found = tree.select(|entry| inodes.contains(&entry.inode()));
-        found.retain(|entry| Identity::of(&root.join(entry.path)).is_some_and(|it| left.contains(&it)));
-        let found: Vec<PathBuf> = found.into_iter().map(|entry| entry.path.to_owned()).collect();
+        let (mut paths, mut found) = (Vec::new(), HashSet::new());
+        for entry in tree.select(|entry| inodes.contains(&entry.inode())) {
+            if let Some(identity) = Identity::of(&root.join(entry.path)).filter(|it| sought.contains(it)) {
+                paths.push(entry.path.to_owned());
+                found.insert(identity);
+            }
+        }
 
         self.identities = stayed;
+        self.departed.extend(sought.difference(&found));
         // They are stored as text. The sandbox cannot hide any other name, and the task stops for that reason.
-        self.new_names.extend(found.iter().filter(|path| path.to_str().is_some()).cloned());
-        Ok(found)
+        self.new_names.extend(paths.iter().filter(|path| path.to_str().is_some()).cloned());
+        Ok(paths)
     }
 }
 
@@ -108,15 +118,23 @@ impl Guard {
     /// each profile. Returns whether the guard needs to be stored again.
     pub fn follow_hidden_files(&mut self) -> Result<bool> {
         let stored = &mut self.stored;
-        let renamed = stored.hidden_files.find_renamed(&stored.root)?;
+        let known = stored.hidden_files.identities.len();
+        let renamed = stored.hidden_files.find_renamed(&stored.root, HashSet::new())?;
+        let has_one_left = stored.hidden_files.identities.len() < known;
         stored.hidden.extend(stored.hidden_files.new_names.iter().cloned());
         stored.plan.late_credentials.extend(renamed);
-        Ok(self.remember_hidden_files())
+        Ok(self.remember_hidden_files() || has_one_left)
     }
 
     pub(super) fn remember_hidden_files(&mut self) -> bool {
         let paths = self.hidden_credentials().cloned().collect();
         self.stored.hidden_files.remember(&self.stored.root, paths)
+    }
+
+    /// Whether it is a hidden file that had been taken out of the project, under whatever name it has now.
+    pub fn is_returned_credential(&self, path: &Path) -> bool {
+        let departed = &self.stored.hidden_files.departed;
+        !departed.is_empty() && Identity::of(&self.root().join(path)).is_some_and(|it| departed.contains(&it))
     }
 
     /// Whether it is, or lies in, something hidden that has been renamed. The subagent cannot have done that.

@@ -1,7 +1,7 @@
 //! Opens and closes the timeline's windows at the gateway's two edges, for the length of one turn.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use gateway::ToolCall;
 use process::ProcessId;
@@ -181,6 +181,7 @@ impl<'a> Windows<'a> {
         let mut commands = self.supervisor.live_processes().await;
         commands.retain(|process| !bystanders.contains(process));
         let has_ended = commands.is_empty();
+        self.project.note_seen_alive((!has_ended).then(SystemTime::now)).await?;
         let busy = self.activity.look(commands).await?;
         if let Some(time) = busy.clone() {
             self.project.note_busy(time, has_ended && !self.is_turn_ending()).await?;

@@ -281,7 +281,10 @@ impl Timeline {
             self.authored.remove(&change.path);
             self.foreign.insert(change.path.clone());
             let is_beside_a_server = self.window.left_running.as_ref().is_some_and(|it| !it.has_ended);
-            if change.attribution == Attribution::Others || is_beside_a_server {
+            if change.attribution == Attribution::Others
+                || is_beside_a_server
+                || self.guard.is_returned_credential(&change.path)
+            {
                 self.guard.hide_new_credential(&change.path);
             }
         }
