@@ -162,9 +162,9 @@ impl PackWriter {
 
     /// Stores a stream of about `size` bytes, which comes from `origin`.
     pub fn add(&self, source: impl Read, size: u64, origin: &Path) -> Result<Blob, Error> {
-        // Asking for one byte more shows, in a single read, that the size is right.
-        let mut source =
-            BufReader::with_capacity(if size <= SMALL_BYTES { size as usize + 1 } else { 0 }, source);
+        // Asking for one byte more shows, in a single read, that the size is right. A large stream is not read ahead.
+        let read_ahead = if size <= SMALL_BYTES { size as usize + 1 } else { 0 };
+        let mut source = BufReader::with_capacity(read_ahead, source);
         let head = source.fill_buf().context("read", origin)?;
         if head.len() as u64 == size {
             return self.add_bytes(head);

@@ -4,9 +4,11 @@ use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use changes::CLOCK_LAG;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::stat::fstatat;
 use rayon::prelude::*;
@@ -36,6 +38,16 @@ pub fn birth_time(file: &Metadata) -> Option<SystemTime> {
     file.created().or_else(|_| file.modified()).ok()
 }
 
+/// How far a file's times may lag behind the clock.
+pub fn lag_of(file: &Metadata) -> Duration {
+    CLOCK_LAG + rounding(file.ctime_nsec())
+}
+
+/// Some volumes round their times down, by as much as two seconds.
+fn rounding(nanoseconds: i64) -> Duration {
+    Duration::from_secs(if nanoseconds == 0 { 2 } else { 0 })
+}
+
 pub fn has_changed(path: &Path, since: SystemTime) -> bool {
     has_changed_at(AT_FDCWD, path, since)
 }
@@ -44,6 +56,5 @@ fn has_changed_at(dir: BorrowedFd, path: &Path, since: SystemTime) -> bool {
     let Ok(found) = fstatat(dir, path, AtFlags::empty()) else { return false };
     let changed_at = UNIX_EPOCH
         + Duration::new(found.st_ctime.unsigned_abs(), u32::try_from(found.st_ctime_nsec).unwrap_or(0));
-    // Some volumes round their times down, by as much as two seconds.
-    changed_at + Duration::from_secs(if found.st_ctime_nsec == 0 { 2 } else { 0 }) >= since
+    changed_at + rounding(found.st_ctime_nsec) >= since
 }

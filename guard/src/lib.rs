@@ -23,7 +23,7 @@ mod territory;
 mod tests;
 mod widening;
 
-pub use change_times::birth_time;
+pub use change_times::{birth_time, lag_of};
 pub use credentials::is_credential;
 pub use git::HeadStamp;
 pub use guard::{Guard, HiddenFiles, Move, Past, Place, Terms};

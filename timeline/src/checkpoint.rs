@@ -1,12 +1,11 @@
 //! The policy of one checkpoint: what it saves, and the facts that attribution needs.
 
 use std::collections::{BTreeSet, HashSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use changes::{Attribution, CLOCK_LAG, Coverage, Kind, MAX_TEXT_BYTES, Rules, Seen};
-use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Place, Territory, birth_time};
+use guard::{Guard, LAPSE_COVER_BYTES, MAX_SAVED_BYTES, Place, Territory, birth_time, lag_of};
 
 use crate::attribution::{Facts, attribute};
 use crate::moves::Moves;
@@ -104,9 +103,9 @@ impl Checkpoint<'_> {
 
     fn is_made_or_written_in_window(&self, path: &Path) -> bool {
         let Ok(found) = self.guard.root().join(path).symlink_metadata() else { return false };
-        // Some volumes round their times down, by as much as two seconds.
-        let lag = if found.ctime_nsec() == 0 { Duration::from_secs(2) } else { CLOCK_LAG };
-        birth_time(&found).max(found.modified().ok()).is_some_and(|at| at + lag >= self.window.opened_at)
+        birth_time(&found)
+            .max(found.modified().ok())
+            .is_some_and(|at| at + lag_of(&found) >= self.window.opened_at)
     }
 
     /// `changes` are sorted by path, so parents come first.

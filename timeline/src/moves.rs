@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use changes::{CLOCK_LAG, Kind, Seen};
-use guard::{Guard, Move, Place, birth_time};
+use changes::{Kind, Seen};
+use guard::{Guard, Move, Place, birth_time, lag_of};
 
 #[derive(Default)]
 pub struct Moves<'a> {
@@ -24,7 +24,7 @@ pub fn find<'a>(changes: &[Seen<'a>], guard: &Guard, since: SystemTime) -> Moves
         replaced.clone().filter_map(|seen| Some((seen.inode_before?, seen))).collect();
     // A new file is often given the inode of one that has just been deleted, so its age decides.
     let if_old = |path: &Path| {
-        let is_old = |found: &Metadata| birth_time(found).is_some_and(|at| at + CLOCK_LAG < since);
+        let is_old = |found: &Metadata| birth_time(found).is_some_and(|at| at + lag_of(found) < since);
         guard.root().join(path).symlink_metadata().ok().filter(is_old)
     };
 

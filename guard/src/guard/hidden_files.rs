@@ -37,7 +37,6 @@ impl Identity {
 pub struct HiddenFiles {
     identities: Vec<(OsString, Identity)>,
     /// Those that were not found in the project. The person may have put one aside, to bring it back later.
-    #[serde(default)]
     departed: HashSet<Identity>,
     /// The names that hidden files and directories have been given. They stay hidden whatever is put there.
     pub(super) new_names: BTreeSet<PathBuf>,
@@ -101,7 +100,7 @@ impl HiddenFiles {
 
         self.identities = stayed;
         self.departed.extend(sought.difference(&found));
-        // They are stored as text. The sandbox cannot hide any other name, and the task stops for that reason.
+        // They are stored as text, so a name that is not UTF-8 is hidden in this task alone.
         self.new_names.extend(paths.iter().filter(|path| path.to_str().is_some()).cloned());
         Ok(paths)
     }
