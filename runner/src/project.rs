@@ -132,23 +132,20 @@ impl Project {
         self.close_window(move |timeline| timeline.leave_running(&scripts)).await
     }
 
-    /// Notes a time in which the commands that were left running may have written, and whether that was their end.
-    pub async fn note_busy(&self, time: Range<SystemTime>, has_ended: bool) -> Result<()> {
+    /// Notes a look at the commands that were left running: its time if they were still alive, a time in which they
+    /// may have written, and whether that was their end.
+    pub async fn note_look(
+        &self,
+        seen_alive: Option<SystemTime>,
+        busy: Option<Range<SystemTime>>,
+        has_ended: bool,
+    ) -> Result<()> {
         self.with(move |timeline| {
-            if let Some(commands) = timeline.left_running_mut() {
+            let Some(commands) = timeline.left_running_mut() else { return Ok(()) };
+            commands.last_seen_alive = seen_alive;
+            if let Some(time) = busy {
                 commands.note_busy(time);
                 commands.has_ended = has_ended;
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Notes when the commands that were left running were last looked at, if they were still alive.
-    pub async fn note_seen_alive(&self, time: Option<SystemTime>) -> Result<()> {
-        self.with(move |timeline| {
-            if let Some(commands) = timeline.left_running_mut() {
-                commands.last_seen_alive = time;
             }
             Ok(())
         })

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use protocol::{Context, Result};
+use protocol::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Guard;
+use super::{Guard, Stored};
 use crate::change_times::birth_time;
 use crate::limits::explain;
 use crate::names;
@@ -45,18 +44,10 @@ pub struct HiddenFiles {
 impl HiddenFiles {
     /// Those of a guard that was stored in `file`. `None` if the task never got that far.
     pub fn load(file: &Path) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct StoredGuard {
-            #[serde(default)]
-            hidden_files: HiddenFiles,
-        }
         if !file.exists() {
             return Ok(None);
         }
-        let json = fs::read(file).context(format_args!("read {}", file.display()))?;
-        let stored: StoredGuard =
-            serde_json::from_slice(&json).context(format_args!("read {}", file.display()))?;
-        Ok(Some(stored.hidden_files))
+        Ok(Some(Stored::read(file)?.hidden_files))
     }
 
     /// What a follow-up starts with. The settings decide anew about the files that have kept their names.

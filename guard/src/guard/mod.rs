@@ -78,6 +78,13 @@ struct Stored {
     planned_at: SystemTime,
 }
 
+impl Stored {
+    fn read(file: &Path) -> Result<Self> {
+        let json = fs::read(file).context(format_args!("read {}", file.display()))?;
+        serde_json::from_slice(&json).context(format_args!("read {}", file.display()))
+    }
+}
+
 /// What a task may do in its project.
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
@@ -172,9 +179,7 @@ impl Guard {
 
     /// `moved_to` is where the project is now, if it has been renamed.
     pub fn load(file: &Path, moved_to: Option<&Path>) -> Result<Self> {
-        let json = fs::read(file).context(format_args!("read {}", file.display()))?;
-        let mut stored: Stored =
-            serde_json::from_slice(&json).context(format_args!("read {}", file.display()))?;
+        let mut stored = Stored::read(file)?;
         // The frozen rules go by the old path, and are never read from disk again.
         let git = Git::frozen(&stored.root, stored.git.clone());
         if let Some(root) = moved_to {
@@ -185,7 +190,6 @@ impl Guard {
             git,
             leads: Leads::default(),
             held: Held::default(),
-
             survey_age: None,
             has_siblings: false,
         })

@@ -181,11 +181,9 @@ impl<'a> Windows<'a> {
         let mut commands = self.supervisor.live_processes().await;
         commands.retain(|process| !bystanders.contains(process));
         let has_ended = commands.is_empty();
-        self.project.note_seen_alive((!has_ended).then(SystemTime::now)).await?;
+        let seen_alive = (!has_ended).then(SystemTime::now);
         let busy = self.activity.look(commands).await?;
-        if let Some(time) = busy.clone() {
-            self.project.note_busy(time, has_ended && !self.is_turn_ending()).await?;
-        }
+        self.project.note_look(seen_alive, busy.clone(), has_ended && !self.is_turn_ending()).await?;
         if has_ended {
             self.state = State::Quiet;
             self.live_scripts.clear();
